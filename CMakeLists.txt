@@ -1,0 +1,51 @@
+cmake_minimum_required(VERSION 3.18)
+project(kintune VERSION 0.1.0 LANGUAGES C)
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+option(KINTUNE_TESTS "Build the tests" ON)
+option(KINTUNE_WERROR "Treat warnings as errors" OFF)
+option(KINTUNE_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+
+# Assertions guard against wrong code, so they stay on in every build type.
+if(NOT CMAKE_BUILD_TYPE)
+  add_compile_options(-O2 -g1)
+endif()
+add_compile_options(-UNDEBUG -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes)
+add_compile_definitions(_GNU_SOURCE)
+if(KINTUNE_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(KINTUNE_SANITIZE)
+  add_compile_options(-O1 -fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
+                  hwloc jansson libprotobuf-c libxxhash libzip sqlite3)
+
+file(GLOB embedded CONFIGURE_DEPENDS runtime/* src/emit/support/*)
+add_custom_command(
+  OUTPUT embedded_files.c
+  COMMAND ${CMAKE_COMMAND} -DOUTPUT=embedded_files.c "-DFILES=${embedded}"
+          -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+  DEPENDS ${embedded} cmake/embed.cmake
+  VERBATIM)
+
+# Everything behind the public header. Tests link it directly.
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
+list(FILTER core_sources EXCLUDE REGEX "/src/(api|cli)/[^/]*$")
+add_library(core STATIC ${core_sources} embedded_files.c)
+target_include_directories(core PUBLIC src ${PROJECT_SOURCE_DIR})
+target_link_libraries(core PUBLIC PkgConfig::LIBRARIES Threads::Threads m ${CMAKE_DL_LIBS})
+
+if(KINTUNE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

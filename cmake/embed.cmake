@@ -1,0 +1,12 @@
+# Writes OUTPUT, the table that src/base/embedded.h declares, from the files in the list FILES.
+set(source "#include \"base/embedded.h\"\n\n")
+set(rows "")
+foreach(path IN LISTS FILES)
+  get_filename_component(name "${path}" NAME)
+  string(MAKE_C_IDENTIFIER "text_${name}" symbol)
+  file(READ "${path}" bytes HEX)
+  string(REGEX REPLACE "(..)" "0x\\1," bytes "${bytes}")
+  string(APPEND source "static const unsigned char ${symbol}[] = {${bytes}0};\n")
+  string(APPEND rows "    {\"${name}\", (const char *)${symbol}},\n")
+endforeach()
+file(WRITE "${OUTPUT}" "${source}\nconst EmbeddedFile embedded_files[] = {\n${rows}    {0, 0},\n};\n")

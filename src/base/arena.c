@@ -1,0 +1,112 @@
+#include "base/arena.h"
+
+#include <stdarg.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+// Under AddressSanitizer every allocation gets a block of its own, so that overruns are seen.
+#ifdef __SANITIZE_ADDRESS__
+enum { BLOCK_BYTES = 0 };
+#else
+enum { BLOCK_BYTES = 64 << 10 };
+#endif
+
+typedef struct Block {
+    struct Block *next;
+} Block;
+
+typedef struct Deferred {
+    struct Deferred *next;
+    void (*release)(void *);
+    void *object;
+} Deferred;
+
+struct Arena {
+    Block *blocks;
+    char *cursor;
+    size_t left;
+    Deferred *deferred;
+};
+
+static void *zeroed(size_t size) {
+    void *memory = calloc(1, size);
+    if (!memory)
+        abort();
+    return memory;
+}
+
+Arena *arena_create(void) {
+    return zeroed(sizeof(Arena));
+}
+
+void arena_reset(Arena *arena) {
+    for (Deferred *deferred = arena->deferred; deferred; deferred = deferred->next)
+        deferred->release(deferred->object);
+    while (arena->blocks) {
+        Block *next = arena->blocks->next;
+        free(arena->blocks);
+        arena->blocks = next;
+    }
+    *arena = (Arena){0};
+}
+
+void arena_destroy(Arena *arena) {
+    if (arena)
+        arena_reset(arena);
+    free(arena);
+}
+
+static size_t gap(const char *address, size_t alignment) {
+    return -(uintptr_t)address & (alignment - 1);
+}
+
+static char *new_block(Arena *arena, size_t size, size_t alignment) {
+    Block *block = zeroed(alignment + size);
+    block->next = arena->blocks;
+    arena->blocks = block;
+    char *start = (char *)(block + 1);
+    return start + gap(start, alignment);
+}
+
+void *arena_alloc(Arena *arena, size_t size) {
+    size_t alignment = size >= 256 ? 64 : 16;
+    if (size >= BLOCK_BYTES / 4)
+        return new_block(arena, size, alignment);
+    if (arena->left < size + alignment) {
+        arena->cursor = new_block(arena, BLOCK_BYTES, 64);
+        arena->left = BLOCK_BYTES;
+    }
+    size_t taken = gap(arena->cursor, alignment) + size;
+    arena->cursor += taken;
+    arena->left -= taken;
+    return arena->cursor - size;
+}
+
+void *arena_copy(Arena *arena, const void *bytes, size_t size) {
+    void *copy = arena_alloc(arena, size);
+    return size ? memcpy(copy, bytes, size) : copy;
+}
+
+char *arena_string(Arena *arena, const char *text) {
+    return arena_copy(arena, text, strlen(text) + 1);
+}
+
+char *arena_format(Arena *arena, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    size_t size = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
+    va_end(arguments);
+    char *text = arena_alloc(arena, size);
+    va_start(arguments, format);
+    vsnprintf(text, size, format, arguments);
+    va_end(arguments);
+    return text;
+}
+
+void arena_defer(Arena *arena, void (*release)(void *), void *object) {
+    Deferred *deferred = arena_new(arena, Deferred);
+    *deferred = (Deferred){arena->deferred, release, object};
+    arena->deferred = deferred;
+}

@@ -1,0 +1,23 @@
+// Memory that is freed all at once. Allocation returns zeroed memory and never fails: running out
+// aborts. Sizes that come from a user's file are checked against limits before they get here.
+#pragma once
+
+#include <stddef.h>
+
+typedef struct Arena Arena;
+
+Arena *arena_create(void);
+void arena_destroy(Arena *arena); // accepts NULL
+void arena_reset(Arena *arena);   // frees every allocation and keeps the arena usable
+
+// Aligned to 16 bytes, and to 64 from 256 bytes up.
+void *arena_alloc(Arena *arena, size_t size);
+void *arena_copy(Arena *arena, const void *bytes, size_t size);
+char *arena_string(Arena *arena, const char *text);
+char *arena_format(Arena *arena, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+// Calls `release(object)` when the arena is reset or destroyed, latest first.
+void arena_defer(Arena *arena, void (*release)(void *), void *object);
+
+#define arena_new(arena, T) ((T *)arena_alloc(arena, sizeof(T)))
+#define arena_array(arena, T, count) ((T *)arena_alloc(arena, sizeof(T) * (size_t)(count)))

@@ -1,0 +1,17 @@
+// Why a job failed, in words for the user. A function that can fail on bad input takes an
+// `Error *` last and returns false or NULL. Broken invariants assert instead.
+#pragma once
+
+#include <stdbool.h>
+
+typedef struct {
+    char message[8192]; // a longer message is cut and ends in "..."
+} Error;
+
+void error_set(Error *error, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+// Puts "context: " in front of the message.
+void error_prefix(Error *error, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+// `return fail(error, "...")` sets the message and returns false.
+#define fail(...) (error_set(__VA_ARGS__), false)

@@ -1,0 +1,23 @@
+// A growing string in an arena. `(Text){.arena = arena}` is empty.
+#pragma once
+
+#include "base/arena.h"
+
+#include <stdarg.h>
+
+typedef struct {
+    Arena *arena;
+    char *bytes;
+    size_t size, capacity;
+} Text;
+
+void text_add(Text *text, const char *string);
+void text_add_bytes(Text *text, const void *bytes, size_t size);
+void text_format(Text *text, const char *format, ...) __attribute__((format(printf, 2, 3)));
+void text_vformat(Text *text, const char *format, va_list arguments)
+    __attribute__((format(printf, 2, 0)));
+
+// Adds `string` as a C string literal. Any bytes are safe, also inside a `//` comment.
+void text_add_quoted(Text *text, const char *string);
+
+const char *text_string(const Text *text); // terminated, never NULL

@@ -1,0 +1,102 @@
+// Element types and the primitive operations on them: the meaning that the evaluator, the constant
+// folder and every back end share.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+// Numbered as in ONNX. The two half types are for storage: only loads and casts have them.
+typedef enum {
+    TYPE_F32 = 1,
+    TYPE_U8 = 2,
+    TYPE_I8 = 3,
+    TYPE_U16 = 4,
+    TYPE_I16 = 5,
+    TYPE_I32 = 6,
+    TYPE_I64 = 7,
+    TYPE_BOOL = 9,
+    TYPE_F16 = 10,
+    TYPE_F64 = 11,
+    TYPE_U32 = 12,
+    TYPE_U64 = 13,
+    TYPE_BF16 = 16,
+} Type;
+
+bool type_is_known(int number);
+const char *type_name(Type type); // NumPy's: "float32"
+size_t type_size(Type type);
+bool type_is_float(Type type);
+bool type_is_half(Type type);
+bool type_is_signed(Type type); // a signed integer
+
+// `f` for the float types; `i` for the others, sign- or zero-extended, and 0 or 1 for bool.
+typedef union {
+    double f;
+    int64_t i;
+} Scalar;
+
+// Operands have one type, which is also the result's, except where noted. Integers wrap.
+typedef enum {
+    OP_NONE,
+    OP_NEG,
+    OP_ABS,
+    OP_NOT, // logical on bool, bitwise on integers; so are AND, OR and XOR
+    OP_SQRT,
+    OP_EXP,
+    OP_EXPM1,
+    OP_LOG,
+    OP_LOG1P,
+    OP_TANH,
+    OP_ERF,
+    OP_SIN,
+    OP_COS,
+    OP_TAN,
+    OP_ASIN,
+    OP_ACOS,
+    OP_ATAN,
+    OP_SINH,
+    OP_COSH,
+    OP_ASINH,
+    OP_ACOSH,
+    OP_ATANH,
+    OP_FLOOR,
+    OP_CEIL,
+    OP_ROUND, // ties to even
+    OP_CAST,  // see scalar_cast
+    OP_ADD,
+    OP_SUB,
+    OP_MUL,
+    OP_DIV, // integers: toward zero, and 0 for a zero divisor
+    OP_REM, // the dividend's sign, as fmod; integers: 0 for a zero divisor
+    OP_POW, // floats only
+    OP_MIN, // NaN if either is; not on bool
+    OP_MAX,
+    OP_AND,
+    OP_OR,
+    OP_XOR,
+    OP_SHL, // unsigned only; 0 from the type's width up
+    OP_SHR,
+    OP_EQ, // the three comparisons give bool
+    OP_LT,
+    OP_LE,
+    OP_SELECT, // (bool, a, b); both a and b are computed
+    OP_COUNT,
+} Op;
+
+const char *op_name(Op op); // lower case; libm's name where libm has the function
+int op_arity(Op op);
+
+Scalar scalar_read(Type type, const void *elements, int64_t offset);
+void scalar_write(Type type, void *elements, int64_t offset, Scalar value);
+
+// To a float: nearest, ties to even. To bool: whether it is not zero. Integer to integer: wraps.
+// Float to integer: toward zero, saturating at 64 bits and then wrapping; NaN gives 0.
+Scalar scalar_cast(Type from, Type to, Scalar value);
+
+// A unary or binary operation other than CAST on operands of `type`. Floats are computed in double
+// and not rounded.
+Scalar scalar_apply(Op op, Type type, Scalar a, Scalar b);
+
+// What a reduction by ADD, MUL, MIN, MAX, AND or OR starts from.
+Scalar scalar_identity(Op op, Type type);

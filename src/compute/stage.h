@@ -1,0 +1,46 @@
+// A stage defines one tensor: for every value of its axes, output[position] = body.
+#pragma once
+
+#include "compute/expr.h"
+
+struct Stage {
+    const char *node;          // the model's node that it came from, for messages
+    const char *operator_name; // that node's operator
+    Tensor *output;
+    Indices axes;
+    const Expr *body;
+
+    // In a graph the position is the axes themselves and there is no condition. A task's stages
+    // may split an axis, and skip the part of the last tile that lies outside the tensor.
+    Indices position;
+    const Index *condition; // NULL: always
+
+    // A *serial* stage runs in row-major order of its axes, so its body may load elements of its
+    // own output that come earlier (a running sum).
+    bool is_serial;
+
+    // A *scatter* is a serial stage whose output starts as a copy of `initial`. It has no position:
+    // the int64 `target` gives the row-major offset to write, and `combine`, unless it is OP_NONE,
+    // merges the body with what is there.
+    Tensor *initial;
+    const Expr *target;
+    Op combine;
+};
+
+typedef List(Stage *) StageList;
+
+// Makes the stage and its output, which has the axes' extents and the body's type.
+Stage *stage_create(Pool *pool, const char *name, const Indices *axes, const Expr *body);
+
+// Makes `output` the tensor that a new stage defines. For bodies that load their own output.
+Stage *stage_define(Pool *pool, Tensor *output, const Indices *axes, const Expr *body);
+
+// The distinct tensors it reads, in order of first use, without its own output.
+TensorList stage_inputs(Arena *arena, const Stage *stage);
+
+// The body at another position. The axes it reduces or looks up are renewed, so that the result
+// can be nested in any expression.
+const Expr *stage_inline(Pool *pool, const Stage *stage, const Indices *position);
+
+double stage_flops(const Stage *stage);
+void stage_print(Text *text, const Stage *stage);

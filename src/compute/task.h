@@ -1,0 +1,20 @@
+// A task is one fused piece of a model, in a form that keeps nothing of where it came from. Equal
+// pieces give equal text and so one digest; they are compiled and tuned once.
+#pragma once
+
+#include "base/hash.h"
+#include "compute/stage.h"
+
+typedef struct {
+    TensorList inputs; // some say `is_constant`; none has data
+    StageList stages;  // producers first; only the last one's output leaves the task
+    Tensor *output;    // like the inputs it may have gaps, which belong to other tensors
+    const char *text;
+    Digest digest;
+    const char *family;       // the core operation: "conv", "matmul", "pool", "reduce", "map", ...
+    const char *kernel_class; // the operation sequence without shapes: "conv+add+max"
+    double flops;
+} Task;
+
+// Copies `stages` into a task. `arguments` receives the tensor that each input stands for.
+Task *task_create(Pool *pool, const StageList *stages, TensorList *arguments);

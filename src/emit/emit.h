@@ -1,0 +1,16 @@
+// The printer: kernels as source text. It makes no decision.
+#pragma once
+
+#include "lower/kernel.h"
+
+// The first lines of a file of kernels. They include "call.h" and "vector.h", which must be on the
+// include path: emit_headers names every embedded file that is needed there.
+void emit_prelude(Text *text, const InstructionSet *isa);
+extern const char *const emit_headers[]; // ends with NULL
+
+// What the C compiler needs for such a file besides the instruction set's flags and -fPIC. Timed
+// and shipped code must be built with the same. Kernels may call libm, memcpy and memset.
+extern const char *const emit_flags[]; // ends with NULL
+
+// Defines the KtPhase functions `name`_0, `name`_1, ..., one for each phase, with external linkage.
+void emit_kernel(Text *text, const Kernel *kernel, const char *name);

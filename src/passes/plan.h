@@ -1,0 +1,40 @@
+// What the passes make of a graph: distinct tasks, the order to call them in, and one workspace.
+#pragma once
+
+#include "compute/task.h"
+#include "graph/graph.h"
+
+typedef enum { HOME_INPUT, HOME_OUTPUT, HOME_WORKSPACE, HOME_CONSTANT } Home;
+
+// Where a tensor's first element is.
+typedef struct {
+    Home home;
+    int port;             // INPUT, OUTPUT
+    size_t offset;        // bytes into the port's buffer or the workspace
+    const Tensor *tensor; // a CONSTANT's has `data`; calls that share a constant share the Tensor
+} Place;
+
+typedef struct {
+    int task;
+    const char *node; // the model's node at the heart of it
+    Place *inputs;    // one for each input of the task
+    Place output;
+} Call;
+
+typedef struct {
+    const Task *task;
+    int count; // of calls
+} PlanTask;
+
+typedef struct {
+    const Graph *graph;
+    List(PlanTask) tasks;
+    List(Call) calls;
+    size_t workspace_bytes;
+} Plan;
+
+// Runs every pass. The graph is rewritten, and keeps its ports' names, types and shapes. The plan
+// lives in the graph's pool and does not depend on the target.
+Plan *plan_create(Graph *graph, Error *error);
+
+void plan_print(Text *text, const Plan *plan);
