@@ -1,0 +1,38 @@
+// Named arrays in host memory, and the files that hold them: NumPy's .npy and .npz, and ONNX's .pb.
+#pragma once
+
+#include "base/error.h"
+#include "compute/scalar.h"
+#include "index/index.h"
+
+// Dense, row-major, in the machine's byte order, and aligned for its type.
+typedef struct {
+    const char *name; // "" where the file gives none
+    Type type;
+    int rank;
+    int64_t shape[MAX_RANK];
+    const void *data; // never NULL once read, even with no elements
+} Array;
+
+typedef List(Array) ArrayList;
+
+// The most elements of any array or tensor from a user's file, so that sizes cannot overflow.
+#define MAX_ELEMENTS ((int64_t)1 << 40)
+
+int64_t array_elements(const Array *array);
+size_t array_bytes(const Array *array);
+const Array *arrays_find(const ArrayList *arrays, const char *name); // NULL when absent
+
+// Appends every array in a file, whose format is told from its contents. All live in `arena`.
+bool arrays_read(Arena *arena, const char *path, ArrayList *arrays, Error *error);
+
+// The same for a file that must hold exactly one array.
+bool array_read(Arena *arena, const char *path, Array *array, Error *error);
+
+// Both replace `path` atomically. NumPy has no bfloat16, so that type is written as float32.
+bool arrays_write_npz(const char *path, const ArrayList *arrays, Error *error);
+bool array_write_npy(const char *path, const Array *array, Error *error);
+
+// Gives `array` the element type `type`, with new data in `arena` if it had another. Floats are
+// rounded to other floats. Any other conversion fails if it would change an element's value.
+bool array_convert(Arena *arena, Array *array, Type type, Error *error);

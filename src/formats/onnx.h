@@ -1,0 +1,72 @@
+// ONNX models: what a file declares, and its import into a graph.
+#pragma once
+
+#include "formats/arrays.h"
+#include "graph/graph.h"
+
+enum { ONNX_OLDEST_OPSET = 7, ONNX_NEWEST_OPSET = 29 };
+
+// An input or output as the file declares it.
+typedef struct {
+    const char *name;
+    Type type;                        // 0 if it is not a tensor of a type that Kintune has
+    int rank;                         // -1 if the file does not say
+    int64_t shape[MAX_RANK];          // -1 for a free dimension...
+    const char *dimensions[MAX_RANK]; // ...which has this name, or NULL
+} OnnxPort;
+
+typedef struct {
+    List(OnnxPort) inputs; // without those that have an initializer: they are constants
+    List(OnnxPort) outputs;
+    int opset; // of the default domain
+    int node_count;
+} OnnxInterface;
+
+// Reads the declarations alone, into `arena`. It works whatever operators the model uses.
+bool onnx_read_interface(Arena *arena, const char *path, OnnxInterface *interface, Error *error);
+
+typedef struct {
+    const char *input;
+    int rank;
+    int64_t shape[MAX_RANK];
+} FixedShape;
+
+typedef struct {
+    const char *name;
+    int64_t value;
+} FixedDimension;
+
+// A zeroed value is the defaults. A name that the model lacks, and a size that contradicts the
+// model or another option, are errors. A size given for one input fixes that named dimension in
+// the others. A leading dimension that is still free is 1, with a note; any other is an error.
+typedef struct {
+    List(FixedShape) shapes;
+    List(FixedDimension) dimensions;
+
+    // Each replaces the input or initializer of its name, and is then no port of the graph. The
+    // data is copied, and converted with a note if its type differs.
+    ArrayList constants;
+
+    void (*note)(void *context, const char *message); // may be NULL
+    void *note_context;
+} OnnxOptions;
+
+typedef struct {
+    const char *node;          // its name, or else its first output's
+    const char *operator_name; // "domain.Name" outside the default domain
+    int opset;
+} UnsupportedNode;
+
+// Why an import failed, for callers that act on it. The error's message says the same in words.
+typedef struct {
+    List(UnsupportedNode) unsupported; // all of them
+
+    // Inputs whose values decide a shape or a branch. Add them to `constants` and import again,
+    // which may ask for more.
+    List(const char *) deciding_inputs;
+} OnnxObstacles;
+
+// The graph, its weights and `obstacles` live in `pool`; nothing points into `options`. Ports come
+// in the file's order and have its types. `options` and `obstacles` may be NULL.
+Graph *onnx_import(Pool *pool, const char *path, const OnnxOptions *options,
+                   OnnxObstacles *obstacles, Error *error);
