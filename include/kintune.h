@@ -1,0 +1,129 @@
+// Kintune: compiles ONNX models into native libraries, tunes them and runs them.
+//
+// A function that can fail returns NULL on success and otherwise an error, which the caller frees.
+// Nothing here prints, exits or handles signals. Different objects may be used from different
+// threads at once. Every type is opaque, so programs keep working with later versions.
+#ifndef KINTUNE_H
+#define KINTUNE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#pragma GCC visibility push(default)
+
+const char *kintune_version(void);
+
+// Errors -----------------------------------------------------------------------------------------
+
+typedef struct kintune_error kintune_error;
+
+const char *kintune_error_message(const kintune_error *error);
+void kintune_error_free(kintune_error *error); // accepts NULL
+
+// Reports ----------------------------------------------------------------------------------------
+
+// A JSON value. docs/commands.md lists the members of each job's report; later versions add more.
+// The readers accept NULL and values of another kind, for which they give NULL, 0 or NaN. What
+// they return belongs to the report.
+typedef struct kintune_report kintune_report;
+
+const kintune_report *kintune_report_get(const kintune_report *object, const char *key);
+const kintune_report *kintune_report_at(const kintune_report *list, int index);
+int kintune_report_count(const kintune_report *list);
+const char *kintune_report_string(const kintune_report *value);
+double kintune_report_number(const kintune_report *value); // true is 1 and false is 0
+
+char *kintune_report_json(const kintune_report *report); // release it with free()
+void kintune_report_free(kintune_report *report);        // accepts NULL
+
+// Options ----------------------------------------------------------------------------------------
+
+// Wherever options are taken, NULL stands for the defaults.
+typedef struct kintune_options kintune_options;
+
+kintune_options *kintune_options_create(void);
+void kintune_options_free(kintune_options *options); // accepts NULL
+
+// Sets an option by its name on the command line, without the dashes: ("threads", "2"),
+// ("shape", "input:1x3x224x224"). `value` is NULL for an option that takes none. Only the form of
+// the value is checked here.
+kintune_error *kintune_options_set(kintune_options *options, const char *name, const char *value);
+
+// Hears from a job, on the thread that runs it. Every event has the strings "kind" and "text":
+//   "note"      something that the user should know
+//   "progress"  one line on how far the job is; the number "fraction" runs from 0 to 1
+//   "dump"      what the option "dump" asked for
+// Ignore other kinds.
+typedef void kintune_listener(void *context, const kintune_report *event);
+void kintune_options_listen(kintune_options *options, kintune_listener *listener, void *context);
+
+// Ends jobs that use these options early, now and from now on: tuning builds its best so far,
+// and other jobs fail. Safe to call from a signal handler or another thread.
+void kintune_options_interrupt(kintune_options *options);
+
+// Jobs -------------------------------------------------------------------------------------------
+
+// Each does what the command of its name does. `model` is an ONNX file, `folder` an output folder
+// and `path` either. Unless `report` is NULL it receives a report, or NULL, for the caller to free.
+// A model with unsupported nodes, and a mismatch in verify, give both a report and an error.
+kintune_error *kintune_inspect(const char *model, const kintune_options *options,
+                               kintune_report **report);
+kintune_error *kintune_compile(const char *model, const char *folder,
+                               const kintune_options *options, kintune_report **report);
+kintune_error *kintune_tune(const char *model, const char *folder, const kintune_options *options,
+                            kintune_report **report);
+kintune_error *kintune_verify(const char *path, const kintune_options *options,
+                              kintune_report **report);
+kintune_error *kintune_bench(const char *folder, const kintune_options *options,
+                             kintune_report **report);
+
+// Sessions ---------------------------------------------------------------------------------------
+
+// A model that is ready to run: an output folder, or an ONNX file that is compiled for the inputs
+// it is given. One thread may use a session at a time. Arrays are dense and row-major.
+typedef struct kintune_session kintune_session;
+
+// The options are copied, and their listener must stay valid while the session is open.
+kintune_error *kintune_session_open(const char *path, const kintune_options *options,
+                                    kintune_session **session);
+void kintune_session_close(kintune_session *session); // accepts NULL
+
+// Lists "inputs" and "outputs", each with a "name", a "type" as NumPy names it and a "shape". Until
+// an ONNX file has been prepared they are as it declares them: a free dimension is its name or
+// null. An input has "decides_shape" set if its values were compiled in. Valid until the session
+// is next prepared.
+const kintune_report *kintune_session_describe(const kintune_session *session);
+
+// Gives an input its array. `data` is not copied, and must stay valid until the input is set again
+// or the session is last used. Another numeric type than the input's is converted, with a note.
+kintune_error *kintune_session_set_input(kintune_session *session, const char *name,
+                                         const char *type, int rank, const int64_t *shape,
+                                         const void *data);
+
+// The same from a .npy, .npz or .pb file. With a NULL `name` the file's arrays name their inputs.
+kintune_error *kintune_session_read_inputs(kintune_session *session, const char *name,
+                                           const char *file);
+
+// Compiles an ONNX file for the inputs that are set, unless that was done lately. It fixes the
+// shapes of the outputs. A folder needs no preparing.
+kintune_error *kintune_session_prepare(kintune_session *session);
+
+// One inference. The buffers follow the description's order, types and shapes, and no output may
+// overlap another buffer. With NULL `inputs` it takes those that are set.
+kintune_error *kintune_session_run(kintune_session *session, const void *const *inputs,
+                                   void *const *outputs);
+
+// Prepares, runs on the inputs that are set, and writes the outputs to a .npz file.
+kintune_error *kintune_session_run_to_file(kintune_session *session, const char *file);
+
+#pragma GCC visibility pop
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,21 @@
+// A team of threads that runs one job at a time. The caller is thread 0, so a team of one starts
+// no thread. Waiting threads spin briefly and then sleep: an idle team uses no CPU.
+#pragma once
+
+#include "system.h"
+
+enum { KT_MAX_THREADS = 1024 };
+
+typedef struct KtTeam KtTeam;
+typedef void KtJob(KtTeam *team, int thread, void *argument);
+
+KT_LINKAGE KtTeam *kt_team_create(int threads); // NULL when the threads cannot be started
+KT_LINKAGE void kt_team_destroy(KtTeam *team);  // accepts NULL
+
+// Calls `job` on every thread, with denormals flushed, and returns when all have finished. The
+// caller's floating-point mode is restored. In the child of a fork the threads are started anew,
+// which is the one way to fail.
+KT_LINKAGE bool kt_team_run(KtTeam *team, KtJob *job, void *argument);
+
+// Inside a job: returns when every thread has called it, and sees what they wrote before.
+KT_LINKAGE void kt_team_barrier(KtTeam *team, int thread);

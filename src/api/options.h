@@ -1,0 +1,59 @@
+// The options behind the public handle, and how a job talks to its caller.
+#pragma once
+
+#include "base/tree.h"
+#include "formats/onnx.h"
+#include "kintune.h"
+
+#include <stdatomic.h>
+
+typedef enum { DUMP_GRAPH, DUMP_TASKS, DUMP_SCHEDULES, DUMP_LOOPS, DUMP_SOURCE, DUMP_COUNT } Dump;
+
+typedef struct {
+    const char *name, *value;
+} Setting;
+
+typedef List(Setting) SettingList;
+
+struct kintune_options {
+    Arena *arena;
+    SettingList settings; // as they were given
+
+    OnnxOptions import;    // the shapes and dimensions alone
+    SettingList constants; // input and file
+    SettingList schedules; // the start of a task's digest, and its schedule
+    const char *target;
+    const char *database; // NULL: the default
+    const char *name;
+    int threads; // 0: the default
+    bool dumps[DUMP_COUNT];
+
+    double seconds; // --time; 0 when it was not given
+    int64_t trials; // 0 when it was not given
+    uint64_t seed;
+
+    const char *data;  // verify: a test data folder
+    const char *model; // verify: where a folder's model is now
+    double tolerance;  // verify
+    bool profile;      // bench
+
+    kintune_listener *listener;
+    void *listener_context;
+    atomic_bool is_interrupted;
+};
+
+const kintune_options *options_or_defaults(const kintune_options *options);
+kintune_options *options_copy(const kintune_options *options); // not interrupted
+bool options_set(kintune_options *options, const char *name, const char *value, Error *error);
+
+bool options_are_interrupted(const kintune_options *options);
+bool options_may_go_on(const kintune_options *options, Error *error); // fails once interrupted
+
+void options_note(const kintune_options *options, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+// Call it as often as you like: listeners decide how much to show. `fraction` is from 0 to 1.
+void options_progress(const kintune_options *options, double fraction, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+void options_dump(const kintune_options *options, const char *text);

@@ -1,0 +1,73 @@
+// The output folder: building one from a plan, and loading one to run it.
+//
+//     Draft *draft = draft_build(&blueprint, "out", error);    // "out" is not touched yet
+//     Package *package = package_load(draft_folder(draft), threads, error);
+//     ...
+//     draft_publish(draft, error);
+//     draft_destroy(draft);
+#pragma once
+
+#include "base/tree.h"
+#include "passes/plan.h"
+#include "schedule/schedule.h"
+
+// All that decides the contents of an output folder.
+typedef struct {
+    const Plan *plan;
+    const Target *target;
+    int threads;               // that the schedules are for
+    const Schedule *schedules; // one for each task of the plan
+    const char *name;          // prefix of files and symbols; see package_check_name
+    const Tree *origin;        // where the model came from, for the manifest; may be NULL
+} Blueprint;
+
+// Both let a long job fail before it starts. draft_build and draft_publish check again.
+bool package_check_name(const char *name, Error *error);
+bool package_check_destination(const char *folder, const char *name, Error *error);
+
+// A finished output folder that is not in its place yet.
+typedef struct Draft Draft;
+
+// Uses every core. Nothing is added to the plan's pool, and the draft does not point into it.
+Draft *draft_build(const Blueprint *blueprint, const char *destination, Error *error);
+const char *draft_folder(const Draft *draft);
+
+// Replaces an earlier output at the destination, and leaves every other file there alone.
+bool draft_publish(Draft *draft, Error *error);
+void draft_destroy(Draft *draft); // removes what was not published; accepts NULL
+
+// A loaded model with its threads and workspace. It outlives the folder that it came from.
+typedef struct Package Package;
+
+typedef struct {
+    const char *name;
+    Type type;
+    int rank;
+    int64_t shape[MAX_RANK];
+    size_t bytes;
+} PackagePort;
+
+typedef struct {
+    List(PackagePort) inputs, outputs; // in the order of the graph's
+    int step_count;                    // the plan's calls
+    int threads;
+    const Tree *manifest; // docs/deploying.md
+} PackageInfo;
+
+// `threads` is 0 for the count that the folder was built for, or fewer if the process has fewer.
+Package *package_load(const char *folder, int threads, Error *error);
+
+// Builds and loads a model for this process alone. It is quicker than a draft and leaves no file.
+Package *package_create(const Blueprint *blueprint, Error *error);
+
+void package_destroy(Package *package); // accepts NULL
+const PackageInfo *package_info(const Package *package);
+
+// One inference. `step_seconds` is NULL, or receives the time of each step.
+bool package_run(Package *package, const void *const *inputs, void *const *outputs,
+                 double *step_seconds, Error *error);
+
+// Seeded inputs that most models accept, one buffer for each: signed floats, and integers that
+// will do as token ids and as masks.
+const void **package_sample_inputs(Arena *arena, const PackageInfo *info, uint64_t seed);
+void **package_allocate_outputs(Arena *arena, const PackageInfo *info);

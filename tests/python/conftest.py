@@ -1,0 +1,81 @@
+"""Fixtures that find the build under test: $KINTUNE_BUILD, or else build/.
+
+A sanitizer build's library cannot be loaded into an ordinary Python. Tests that use the `package`
+fixture are then skipped, and those that drive the program still run.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("KINTUNE_BUILD", ROOT / "build")).resolve()
+
+os.environ["KINTUNE_LIBRARY"] = str(BUILD / "libkintune.so")
+sys.path.insert(0, str(ROOT / "python"))
+
+
+class Program:
+    """Runs the `kintune` program and checks its exit status."""
+
+    path = BUILD / "kintune"
+
+    def __call__(self, *arguments, status=0, env=None, cwd=None, timeout=300):
+        """Returns the finished process. `env` adds variables; `status=None` accepts any."""
+        process = subprocess.run(
+            [self.path, *map(str, arguments)],
+            capture_output=True,
+            text=True,
+            errors="replace",
+            env={**os.environ, **(env or {})},
+            cwd=cwd,
+            timeout=timeout,
+            check=False,
+        )
+        assert "Sanitizer" not in process.stderr, process.stderr
+        assert "runtime error:" not in process.stderr, process.stderr
+        assert status in (None, process.returncode), process.stdout + process.stderr
+        return process
+
+    def json(self, *arguments, **keywords):
+        """Adds --json and returns the report."""
+        return json.loads(self(*arguments, "--json", **keywords).stdout)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_folders(tmp_path_factory):
+    """Keeps the whole suite away from the user's own schedules and caches."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
+        patch.delenv("KINTUNE_DB", raising=False)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def database(tmp_path_factory, monkeypatch):
+    """The path of this test's own schedule database, which does not exist yet."""
+    path = tmp_path_factory.mktemp("database") / "schedules.db"
+    monkeypatch.setenv("KINTUNE_DB", str(path))
+    return path
+
+
+@pytest.fixture(scope="session")
+def kintune():
+    """The program: `kintune("compile", model, "-o", out)`, `kintune.json("inspect", model)`."""
+    assert Program.path.exists(), f"{Program.path} is not built"
+    return Program()
+
+
+@pytest.fixture(scope="session")
+def package():
+    """The Python package `kintune`, on the library of the build under test."""
+    if b"libasan" in (BUILD / "libkintune.so").read_bytes():
+        pytest.skip("the library is built with sanitizers")
+    import kintune as module
+
+    return module
