@@ -23,6 +23,6 @@ void *list_reserve(Arena *arena, void *items, int count, int *capacity, size_t i
 
 // Runs the next statement with `item` pointing at each item in turn.
 #define list_each(item, list)                                                                      \
-    for (__typeof__((list).at) item = (list).at; item && item < (list).at + (list).count; item++)
+    for (__typeof__(*(list).at) *item = (list).at; item && item < (list).at + (list).count; item++)
 
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
