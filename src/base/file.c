@@ -1,0 +1,252 @@
+#include "base/file.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static bool fail_on(Error *error, const char *action, const char *path) {
+    return fail(error, "cannot %s %s: %s", action, path, strerror(errno));
+}
+
+static char *read_rest(Arena *arena, int file, size_t expected, size_t *size) {
+    size_t capacity = expected + 4096, used = 0;
+    char *bytes = arena_alloc(arena, capacity);
+    for (;;) {
+        ssize_t got = read(file, bytes + used, capacity - 1 - used);
+        if (got == 0)
+            break;
+        if (got < 0 && errno != EINTR)
+            return NULL;
+        used += got > 0 ? (size_t)got : 0;
+        if (used == capacity - 1)
+            bytes = memcpy(arena_alloc(arena, capacity *= 2), bytes, used);
+    }
+    if (size)
+        *size = used;
+    return bytes;
+}
+
+typedef struct {
+    void *start;
+    size_t size;
+} Mapping;
+
+static void unmap(void *object) {
+    const Mapping *mapping = object;
+    munmap(mapping->start, mapping->size);
+}
+
+static void *map_whole(Arena *arena, int file, size_t length, size_t *size) {
+    Mapping mapping = {mmap(NULL, length, PROT_READ, MAP_PRIVATE, file, 0), length};
+    if (mapping.start == MAP_FAILED)
+        return NULL;
+    arena_defer(arena, unmap, arena_copy(arena, &mapping, sizeof mapping));
+    if (size)
+        *size = length;
+    return mapping.start;
+}
+
+static void *load(Arena *arena, const char *path, bool may_map, size_t *size, Error *error) {
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    struct stat status;
+    void *bytes = NULL;
+    if (file >= 0 && fstat(file, &status) == 0) {
+        size_t length = S_ISREG(status.st_mode) ? (size_t)status.st_size : 0;
+        if (may_map && length)
+            bytes = map_whole(arena, file, length, size);
+        if (!bytes)
+            bytes = read_rest(arena, file, length, size);
+    }
+    if (!bytes)
+        fail_on(error, "read", path);
+    if (file >= 0)
+        close(file);
+    return bytes;
+}
+
+char *file_read(Arena *arena, const char *path, size_t *size, Error *error) {
+    return load(arena, path, false, size, error);
+}
+
+const void *file_map(Arena *arena, const char *path, size_t *size, Error *error) {
+    return load(arena, path, true, size, error);
+}
+
+static bool write_and_close(int file, const char *bytes, size_t size) {
+    while (size) {
+        ssize_t written = write(file, bytes, size);
+        if (written < 0 && errno == EINTR)
+            continue;
+        if (written < 0)
+            break;
+        bytes += written;
+        size -= (size_t)written;
+    }
+    return close(file) == 0 && !size;
+}
+
+// Not mkstemp, whose files ignore the umask.
+static int create_beside(const char *path, char *name, size_t capacity) {
+    for (int attempt = 0;; attempt++) {
+        if ((size_t)snprintf(name, capacity, "%s.%d-%d.tmp", path, getpid(), attempt) >= capacity) {
+            errno = ENAMETOOLONG;
+            return -1;
+        }
+        int file = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+        if (file >= 0 || errno != EEXIST)
+            return file;
+    }
+}
+
+bool file_write(const char *path, const void *bytes, size_t size, Error *error) {
+    struct stat status;
+    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode)) {
+        int file = open(path, O_WRONLY | O_CLOEXEC);
+        return (file >= 0 && write_and_close(file, bytes, size)) || fail_on(error, "write", path);
+    }
+    char resolved[PATH_MAX], draft[PATH_MAX];
+    const char *final = realpath(path, resolved) ? resolved : path; // a link stays a link
+    int file = create_beside(final, draft, sizeof draft);
+    if (file >= 0 && write_and_close(file, bytes, size) && rename(draft, final) == 0)
+        return true;
+    fail_on(error, "write", path);
+    if (file >= 0)
+        unlink(draft);
+    return false;
+}
+
+bool file_write_text(const char *path, const char *text, Error *error) {
+    return file_write(path, text, strlen(text), error);
+}
+
+bool file_exists(const char *path) {
+    return access(path, F_OK) == 0;
+}
+
+bool file_is_folder(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+char *path_join(Arena *arena, const char *folder, const char *name) {
+    return arena_format(arena, "%s%s%s", folder, *path_name(folder) ? "/" : "", name);
+}
+
+char *path_folder(Arena *arena, const char *path) {
+    int length = (int)(path_name(path) - path);
+    if (!length)
+        return arena_string(arena, ".");
+    return arena_format(arena, "%.*s", length > 1 ? length - 1 : 1, path);
+}
+
+const char *path_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+bool folder_make(const char *path, Error *error) {
+    char prefix[PATH_MAX];
+    size_t length = strlen(path);
+    if (!length || length >= sizeof prefix) {
+        errno = length ? ENAMETOOLONG : ENOENT;
+        return fail_on(error, "make the folder", path);
+    }
+    for (size_t end = 1; end <= length; end++) {
+        if (path[end] && path[end] != '/')
+            continue;
+        memcpy(prefix, path, end);
+        prefix[end] = '\0';
+        if (!file_is_folder(prefix) && mkdir(prefix, 0777) != 0 && !file_is_folder(prefix))
+            return fail_on(error, "make the folder", prefix);
+    }
+    return true;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk) {
+    (void)status, (void)kind, (void)walk;
+    remove(path);
+    return 0;
+}
+
+bool folder_remove(const char *path) {
+    nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+    struct stat status;
+    return lstat(path, &status) != 0;
+}
+
+// A temporary folder holds a marker file that its process keeps locked. So a folder is abandoned
+// exactly when it has the marker and the lock is free.
+#define TEMPORARY_PREFIX "kintune-"
+#define MARKER ".kintune-temporary"
+
+typedef struct {
+    char *path;
+    int marker;
+} Temporary;
+
+static void remove_temporary(void *object) {
+    const Temporary *temporary = object;
+    folder_remove(temporary->path);
+    if (temporary->marker >= 0)
+        close(temporary->marker);
+}
+
+static void remove_if_abandoned(Arena *arena, const char *path) {
+    struct stat status;
+    if (lstat(path, &status) != 0 || !S_ISDIR(status.st_mode) || status.st_uid != geteuid())
+        return;
+    int marker = open(path_join(arena, path, MARKER), O_RDWR | O_NOFOLLOW | O_CLOEXEC);
+    if (marker < 0)
+        return;
+    if (flock(marker, LOCK_EX | LOCK_NB) == 0)
+        folder_remove(path);
+    close(marker);
+}
+
+static void remove_abandoned(const char *parent) {
+    DIR *listing = opendir(parent);
+    if (!listing)
+        return;
+    Arena *arena = arena_create();
+    for (const struct dirent *entry; (entry = readdir(listing));)
+        if (strncmp(entry->d_name, TEMPORARY_PREFIX, strlen(TEMPORARY_PREFIX)) == 0)
+            remove_if_abandoned(arena, path_join(arena, parent, entry->d_name));
+    arena_destroy(arena);
+    closedir(listing);
+}
+
+// The marker gets its name only once it is locked. Without one the folder is merely never swept.
+static int mark(Arena *arena, const char *folder) {
+    const char *draft = path_join(arena, folder, MARKER ".new");
+    int marker = open(draft, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (marker >= 0 && flock(marker, LOCK_EX) == 0)
+        rename(draft, path_join(arena, folder, MARKER));
+    return marker;
+}
+
+const char *folder_temporary(Arena *arena, Error *error) {
+    const char *chosen = getenv("TMPDIR");
+    if (!chosen || !*chosen)
+        chosen = "/tmp";
+    char parent[PATH_MAX];
+    char *path = NULL;
+    if (realpath(chosen, parent))
+        path = mkdtemp(path_join(arena, parent, TEMPORARY_PREFIX "XXXXXX"));
+    if (!path) {
+        fail_on(error, "make a temporary folder in", chosen);
+        return NULL;
+    }
+    Temporary temporary = {path, mark(arena, path)};
+    arena_defer(arena, remove_temporary, arena_copy(arena, &temporary, sizeof temporary));
+    remove_abandoned(parent);
+    return path;
+}

@@ -1,0 +1,35 @@
+// Files and folders. Every message names the path and the system's reason.
+#pragma once
+
+#include "base/arena.h"
+#include "base/error.h"
+
+// The whole file, with a zero byte after it. Pipes work too. `size` may be NULL.
+char *file_read(Arena *arena, const char *path, size_t *size, Error *error);
+
+// The whole file, read-only and page-aligned, until the arena goes. What cannot be mapped (a pipe,
+// an empty file) is read instead.
+const void *file_map(Arena *arena, const char *path, size_t *size, Error *error);
+
+// Atomic: a reader sees the old file or the new one, and a failure leaves the old one. A path that
+// names a device or a pipe is written as it is.
+bool file_write(const char *path, const void *bytes, size_t size, Error *error);
+bool file_write_text(const char *path, const char *text, Error *error);
+
+bool file_exists(const char *path);
+bool file_is_folder(const char *path);
+
+char *path_join(Arena *arena, const char *folder, const char *name);
+char *path_folder(Arena *arena, const char *path); // "." when the path has no folder
+const char *path_name(const char *path);           // what follows the last slash
+
+// Makes the folder and those above it, unless they exist.
+bool folder_make(const char *path, Error *error);
+
+// Removes a file, or a folder with everything in it. Links are not followed. Says whether it is
+// gone.
+bool folder_remove(const char *path);
+
+// A new private folder under $TMPDIR, as an absolute path. It is removed with its contents when the
+// arena goes. Folders that a killed process left behind are removed by a later call.
+const char *folder_temporary(Arena *arena, Error *error);

@@ -1,0 +1,49 @@
+// Child processes. A command is a list of words and never meets a shell; its first word is looked
+// up in PATH. Each child leads a process group of its own, so Ctrl-C reaches Kintune alone, and
+// ending a child ends whatever it started.
+#pragma once
+
+#include "base/error.h"
+#include "base/list.h"
+
+#include <sys/types.h>
+
+typedef List(const char *) Words;
+
+void words_add_all(Arena *arena, Words *words, const char *const *more); // `more` ends with NULL
+
+// Splits at spaces, as a shell would: quotes and backslashes keep a space inside a word. Nothing is
+// expanded.
+Words words_split(Arena *arena, const char *text);
+
+// A command that runs to its end, with no input.
+typedef struct {
+    Words command;
+    double time_limit; // seconds; 0 for none
+
+    const char *failure; // NULL after exit status 0; else why not: "exit status 1"
+    const char *output;  // standard output and standard error together; at most the first 64 KiB
+    double seconds;
+} Job;
+
+// Runs the jobs in order, `at_once` at a time, and says whether all succeeded.
+bool process_run(Arena *arena, Job *jobs, int count, int at_once);
+
+// A child to converse with through its standard input and output. Its standard error is discarded.
+// It must exit when its input ends, because that is all it learns if Kintune is killed.
+typedef struct {
+    pid_t id; // 0 when it is not running
+    int channel;
+} Process;
+
+typedef enum { PROCESS_ANSWERED, PROCESS_SILENT, PROCESS_ENDED } ProcessState;
+
+bool process_start(Process *process, const Words *command, Error *error);
+bool process_send(const Process *process, const void *bytes,
+                  size_t size); // false once it has ended
+
+// Waits up to `seconds` for an answer to begin, and then reads all `size` bytes of it.
+ProcessState process_receive(const Process *process, void *bytes, size_t size, double seconds);
+
+// Kills it if it still runs. `ending`, unless NULL, receives how it ended.
+void process_stop(Process *process, Error *ending);

@@ -1,0 +1,92 @@
+#include "measure/toolchain.h"
+
+#include "base/file.h"
+
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+
+static int usable_cores(void) {
+    cpu_set_t cores;
+    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
+static Toolchain *try_command(Arena *arena, const char *command, Error *error) {
+    Job job = {.command = words_split(arena, command), .time_limit = 60};
+    list_push(arena, &job.command, "--version");
+    if (!process_run(arena, &job, 1, 1)) {
+        error_set(error, "%s", job.failure);
+        return NULL;
+    }
+    Toolchain toolchain = {
+        .command = words_split(arena, command),
+        .identity = arena_format(arena, "%.*s", (int)strcspn(job.output, "\r\n"), job.output),
+        .jobs = usable_cores(),
+    };
+    return arena_copy(arena, &toolchain, sizeof toolchain);
+}
+
+Toolchain *toolchain_find(Arena *arena, const char *command, Error *error) {
+    if (!command)
+        command = getenv("CC");
+    if (command && words_split(arena, command).count) {
+        Toolchain *toolchain = try_command(arena, command, error);
+        if (!toolchain)
+            error_set(error, "the C compiler '%s' does not work (%s); set CC to gcc or clang",
+                      command, error->message);
+        return toolchain;
+    }
+    static const char *const usual[] = {"cc", "gcc", "clang"};
+    for (int i = 0; i < COUNT_OF(usual); i++) {
+        Toolchain *toolchain = try_command(arena, usual[i], error);
+        if (toolchain)
+            return toolchain;
+    }
+    error_set(error, "no C compiler found: install gcc or clang, or name one in CC");
+    return NULL;
+}
+
+static void add_words(Arena *arena, Words *words, const Words *more) {
+    list_each (word, *more)
+        list_push(arena, words, *word);
+}
+
+static Words command_for(Arena *arena, const Toolchain *toolchain, const Build *build) {
+    Words words = {0};
+    add_words(arena, &words, &toolchain->command);
+    words_add_all(arena, &words, (const char *[]){"-pipe", "-fPIC", NULL});
+    if (build->kind != BUILD_PROGRAM)
+        list_push(arena, &words, build->kind == BUILD_OBJECT ? "-c" : "-shared");
+    add_words(arena, &words, &build->flags);
+    words_add_all(arena, &words, (const char *[]){"-o", build->output, NULL});
+    add_words(arena, &words, &build->inputs);
+    return words;
+}
+
+static const char *describe(Arena *arena, const Build *build, const Job *job) {
+    size_t length = strnlen(job->output, 2000);
+    while (length && job->output[length - 1] == '\n')
+        length--;
+    return arena_format(arena, "the C compiler failed to build %s: %s%s%.*s",
+                        path_name(build->output), job->failure, length ? "\n" : "", (int)length,
+                        job->output);
+}
+
+bool toolchain_build(Arena *arena, const Toolchain *toolchain, Build *builds, int count,
+                     Error *error) {
+    Job *jobs = arena_array(arena, Job, count);
+    for (int i = 0; i < count; i++)
+        jobs[i] = (Job){.command = command_for(arena, toolchain, &builds[i]),
+                        .time_limit = builds[i].time_limit};
+    process_run(arena, jobs, count, toolchain->jobs);
+
+    const char *first_failure = NULL;
+    for (int i = 0; i < count; i++) {
+        if (!jobs[i].failure && !file_exists(builds[i].output))
+            jobs[i].failure = "it wrote no output";
+        builds[i].seconds = jobs[i].seconds;
+        builds[i].failure = jobs[i].failure ? describe(arena, &builds[i], &jobs[i]) : NULL;
+        first_failure = first_failure ? first_failure : builds[i].failure;
+    }
+    return !first_failure || fail(error, "%s", first_failure);
+}

@@ -1,0 +1,31 @@
+// The user's C compiler, which turns generated source into machine code.
+#pragma once
+
+#include "base/process.h"
+
+typedef struct {
+    Words command;        // "ccache gcc -m64" is three words
+    const char *identity; // the first line of its --version, for records
+    int jobs;             // how many run at once: the cores that this process may use
+} Toolchain;
+
+// `command` may be NULL for $CC, or else the first of cc, gcc and clang that runs.
+Toolchain *toolchain_find(Arena *arena, const char *command, Error *error);
+
+typedef enum { BUILD_OBJECT, BUILD_LIBRARY, BUILD_PROGRAM } BuildKind;
+
+// One run of the compiler. Code is always position-independent.
+typedef struct {
+    BuildKind kind;
+    Words flags;
+    Words inputs; // sources and objects, then libraries such as "-lm"; one source for an OBJECT
+    const char *output;
+    double time_limit; // seconds; 0 for none
+
+    const char *failure; // NULL, or what went wrong, with the compiler's own words
+    double seconds;
+} Build;
+
+// Runs every build, in order, on all cores. `error` describes the first that failed.
+bool toolchain_build(Arena *arena, const Toolchain *toolchain, Build *builds, int count,
+                     Error *error);

@@ -1,0 +1,138 @@
+#include "target/target.h"
+
+#include "base/list.h"
+
+#include <hwloc.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+
+// The level, 1 to 4, of the x86-64 psABI that this CPU and its operating system support.
+static int x86_level(void) {
+    unsigned a, b, basic = 0, d, extended = 0;
+    __get_cpuid(1, &a, &b, &basic, &d);
+    __get_cpuid(0x80000001, &a, &b, &extended, &d);
+    unsigned v2 = bit_SSE3 | bit_SSSE3 | bit_SSE4_1 | bit_SSE4_2 | bit_POPCNT | bit_CMPXCHG16B;
+    if ((basic & v2) != v2)
+        return 1;
+    // The built-in also knows whether the operating system saves the wide registers.
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
+        !__builtin_cpu_supports("bmi") || !__builtin_cpu_supports("bmi2") || !(basic & bit_F16C) ||
+        !(basic & bit_MOVBE) || !(extended & bit_LZCNT))
+        return 2;
+    if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512bw") ||
+        !__builtin_cpu_supports("avx512cd") || !__builtin_cpu_supports("avx512dq") ||
+        !__builtin_cpu_supports("avx512vl"))
+        return 3;
+    return 4;
+}
+#endif
+
+typedef enum { X86_64, AARCH64 } Architecture;
+
+#define FLAGS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+// Within an architecture, the best comes first.
+static const struct Row {
+    InstructionSet isa;
+    Architecture architecture;
+    int level;
+} table[] = {
+    {{"x86-64-v4", FLAGS("-march=x86-64-v4", "-mprefer-vector-width=512"), 16, 32, true},
+     X86_64,
+     4},
+    {{"x86-64-v3", FLAGS("-march=x86-64-v3"), 8, 16, true}, X86_64, 3},
+    {{"x86-64-v2", FLAGS("-march=x86-64-v2"), 4, 16, false}, X86_64, 2},
+    {{"armv8-a", FLAGS("-march=armv8-a"), 4, 32, true}, AARCH64, 0},
+};
+
+static bool host_runs(const struct Row *row) {
+#if defined(__x86_64__)
+    return row->architecture == X86_64 && row->level <= x86_level();
+#elif defined(__aarch64__)
+    return row->architecture == AARCH64;
+#else
+    (void)row;
+    return false;
+#endif
+}
+
+const InstructionSet *target_instruction_set(int number) {
+    return number >= 0 && number < COUNT_OF(table) ? &table[number].isa : NULL;
+}
+
+static void read_cache(hwloc_topology_t topology, hwloc_obj_type_t level, int64_t *bytes) {
+    const struct hwloc_obj *cache = hwloc_get_obj_by_type(topology, level, 0);
+    if (cache && cache->attr->cache.size)
+        *bytes = (int64_t)cache->attr->cache.size;
+}
+
+static const char *info_of(hwloc_obj_t package, const char *key) {
+    const char *value = hwloc_obj_get_info_by_name(package, key);
+    return value ? value : "";
+}
+
+// Virtual machines give several generations one model name, so the numbers are part of it.
+static void read_model(hwloc_topology_t topology, Target *target) {
+    hwloc_obj_t package = hwloc_get_obj_by_type(topology, HWLOC_OBJ_PACKAGE, 0);
+    if (!package)
+        package = hwloc_get_root_obj(topology);
+    bool is_arm = *info_of(package, "CPUPart");
+    const char *name = *info_of(package, "CPUModel") ? info_of(package, "CPUModel") : "CPU";
+    size_t length = strnlen(name, 48);
+    while (length && name[length - 1] == ' ')
+        length--;
+    snprintf(target->cpu, sizeof target->cpu, "%.*s (%.5s/%.5s)", (int)length, name,
+             info_of(package, is_arm ? "CPUImplementer" : "CPUFamilyNumber"),
+             info_of(package, is_arm ? "CPUPart" : "CPUModelNumber"));
+}
+
+static void read_host(Target *target) {
+    hwloc_topology_t topology;
+    if (hwloc_topology_init(&topology) != 0)
+        return;
+    if (hwloc_topology_load(topology) == 0) {
+        read_cache(topology, HWLOC_OBJ_L1CACHE, &target->l1_bytes);
+        read_cache(topology, HWLOC_OBJ_L2CACHE, &target->l2_bytes);
+        read_cache(topology, HWLOC_OBJ_L3CACHE, &target->l3_bytes);
+        read_model(topology, target);
+    }
+    hwloc_topology_destroy(topology);
+}
+
+static Target describe(const struct Row *row) {
+    // Modest caches stand in for a machine that is not this one, or that does not tell.
+    Target target = {.isa = &row->isa,
+                     .runs_here = host_runs(row),
+                     .l1_bytes = 32 << 10,
+                     .l2_bytes = 512 << 10,
+                     .l3_bytes = 4 << 20,
+                     .cpu = "unknown CPU"};
+    if (target.runs_here)
+        read_host(&target);
+    char facts[256];
+    snprintf(facts, sizeof facts, "%s|%s|%" PRId64 "|%" PRId64 "|%" PRId64, row->isa.name,
+             target.cpu, target.l1_bytes, target.l2_bytes, target.l3_bytes);
+    target.fingerprint = hash_digest(facts, strlen(facts));
+    return target;
+}
+
+bool target_find(const char *name, Target *target, Error *error) {
+    bool is_native = strcmp(name, "native") == 0;
+    for (const struct Row *row = table; row < table + COUNT_OF(table); row++) {
+        if (is_native ? host_runs(row) : strcmp(name, row->isa.name) == 0) {
+            *target = describe(row);
+            return true;
+        }
+    }
+    if (is_native)
+        error_set(error, "this CPU runs none of the targets: ");
+    else
+        error_set(error, "unknown target '%s'; the targets are native, ", name);
+    for (int i = 0; i < COUNT_OF(table); i++)
+        error_set(error, "%s%s%s", error->message, i ? ", " : "", table[i].isa.name);
+    return false;
+}
