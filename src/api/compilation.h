@@ -1,0 +1,48 @@
+// The way from a model file to a blueprint, which compile, tune, inspect and sessions share:
+// start, import, plan, choose schedules, take the blueprint, finish.
+#pragma once
+
+#include "api/options.h"
+#include "package/package.h"
+
+typedef struct {
+    const char *model;
+    const kintune_options *options; // never NULL
+    Pool *pool;                     // owns all that follows
+    OnnxOptions import;             // a caller may add to it before the import
+
+    // From compilation_import.
+    Graph *graph;
+    OnnxObstacles obstacles;
+
+    // From compilation_plan.
+    Target target;
+    int threads;
+    Plan *plan;
+    Space **spaces; // one for each task of the plan
+
+    // From compilation_choose_schedules.
+    Schedule *schedules; // one for each task of the plan
+    int stored;          // how many came from the database
+
+    Tree *origin; // made with the first blueprint
+} Compilation;
+
+Compilation compilation_start(const char *model, const kintune_options *options); // may be NULL
+void compilation_finish(Compilation *work);
+
+bool compilation_import(Compilation *work, Error *error);
+bool compilation_plan(Compilation *work, Error *error);
+
+// For each task: the option "schedule", else the database's best, else the analytic choice. It
+// never creates or changes the database.
+bool compilation_choose_schedules(Compilation *work, Error *error);
+
+// What to build for these schedules. It points into the compilation.
+Blueprint compilation_blueprint(Compilation *work, const Schedule *schedules);
+
+// Prints the schedules, loops and source of a blueprint, as far as the option "dump" asks for them.
+void compilation_dump(const Compilation *work, const Blueprint *blueprint);
+
+// Puts "model", "output", "target", "threads" and "tasks" into a report.
+void compilation_report(const Compilation *work, const char *folder, Tree *report);
