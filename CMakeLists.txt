@@ -16,7 +16,7 @@ if(NOT CMAKE_BUILD_TYPE)
   add_compile_options(-O2 -g1)
 endif()
 add_compile_options(-UNDEBUG -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes)
-add_compile_definitions(_GNU_SOURCE)
+add_compile_definitions(_GNU_SOURCE KINTUNE_VERSION="${PROJECT_VERSION}")
 if(KINTUNE_WERROR)
   add_compile_options(-Werror)
 endif()
@@ -30,7 +30,7 @@ find_package(Threads REQUIRED)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
                   hwloc jansson libprotobuf-c libxxhash libzip sqlite3)
 
-file(GLOB embedded CONFIGURE_DEPENDS runtime/* src/emit/support/*)
+file(GLOB embedded CONFIGURE_DEPENDS runtime/* src/emit/support/* src/package/templates/*)
 add_custom_command(
   OUTPUT embedded_files.c
   COMMAND ${CMAKE_COMMAND} -DOUTPUT=embedded_files.c "-DFILES=${embedded}"
@@ -41,7 +41,8 @@ add_custom_command(
 # Everything behind the public header. Tests link it directly.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER core_sources EXCLUDE REGEX "/src/(api|cli)/[^/]*$")
-add_library(core STATIC ${core_sources} embedded_files.c)
+set(runtime_sources runtime/context.c runtime/system.c runtime/team.c runtime/weights.c)
+add_library(core STATIC ${core_sources} ${runtime_sources} embedded_files.c)
 target_include_directories(core PUBLIC src ${PROJECT_SOURCE_DIR})
 target_link_libraries(core PUBLIC PkgConfig::LIBRARIES Threads::Threads m ${CMAKE_DL_LIBS})
 

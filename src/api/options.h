@@ -11,17 +11,17 @@ typedef enum { DUMP_GRAPH, DUMP_TASKS, DUMP_SCHEDULES, DUMP_LOOPS, DUMP_SOURCE, 
 
 typedef struct {
     const char *name, *value;
-} Setting;
+} Pair;
 
-typedef List(Setting) SettingList;
+typedef List(Pair) PairList;
 
 struct kintune_options {
     Arena *arena;
-    SettingList settings; // as they were given
+    PairList settings; // as they were given
 
-    OnnxOptions import;    // the shapes and dimensions alone
-    SettingList constants; // input and file
-    SettingList schedules; // the start of a task's digest, and its schedule
+    OnnxOptions import; // the shapes and dimensions alone
+    PairList constants; // input and file
+    PairList schedules; // the start of a task's digest, and its schedule
     const char *target;
     const char *database; // NULL: the default
     const char *name;

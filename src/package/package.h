@@ -11,6 +11,8 @@
 #include "passes/plan.h"
 #include "schedule/schedule.h"
 
+#include <stdatomic.h>
+
 // All that decides the contents of an output folder.
 typedef struct {
     const Plan *plan;
@@ -19,11 +21,17 @@ typedef struct {
     const Schedule *schedules; // one for each task of the plan
     const char *name;          // prefix of files and symbols; see package_check_name
     const Tree *origin;        // where the model came from, for the manifest; may be NULL
+
+    const atomic_bool *is_cancelled; // NULL, or makes a build fail once it is set
 } Blueprint;
 
 // Both let a long job fail before it starts. draft_build and draft_publish check again.
 bool package_check_name(const char *name, Error *error);
 bool package_check_destination(const char *folder, const char *name, Error *error);
+
+// The kernels' loops, and every generated C file, for people to read.
+void package_print_loops(Text *text, const Blueprint *blueprint);
+void package_print_source(Text *text, const Blueprint *blueprint);
 
 // A finished output folder that is not in its place yet.
 typedef struct Draft Draft;

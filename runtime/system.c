@@ -1,0 +1,166 @@
+#include "system.h"
+
+#include <sched.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { KT_HUGE_PAGE = 2 << 20, KT_PATH_BYTES = 4096, KT_MAX_CPUS = 8192 };
+
+static int kt_fewer(int count, int limit) {
+    return limit > 0 && (count == 0 || limit < count) ? limit : count;
+}
+
+static int kt_read_numbers(const char *folder, const char *name, long long numbers[2]) {
+    char path[KT_PATH_BYTES + 32];
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return 0;
+    int count = fscanf(file, "%18lld %18lld", &numbers[0], &numbers[1]); // NOLINT(cert-err34-c)
+    fclose(file);
+    return count;
+}
+
+// Version 2 keeps the quota and its period in one file, and version 1 in two.
+static int kt_quota_of_group(const char *folder) {
+    long long numbers[3] = {0};
+    if (kt_read_numbers(folder, "cpu.max", numbers) != 2) {
+        kt_read_numbers(folder, "cpu.cfs_quota_us", numbers);
+        kt_read_numbers(folder, "cpu.cfs_period_us", numbers + 1);
+    }
+    if (numbers[0] <= 0 || numbers[1] <= 0)
+        return 0;
+    long long cpus = (numbers[0] + numbers[1] - 1) / numbers[1];
+    return cpus < KT_MAX_CPUS ? (int)cpus : KT_MAX_CPUS;
+}
+
+// Every group above limits this one too. A container may show only the top of the path.
+static int kt_quota_along(const char *mount, const char *controllers, const char *group) {
+    char folder[KT_PATH_BYTES];
+    if (snprintf(folder, sizeof folder, "%s/%s%s", mount, controllers, group) >= KT_PATH_BYTES)
+        return 0;
+    int cpus = 0;
+    for (char *end = strchr(folder, '\0'); end > folder + strlen(mount);) {
+        cpus = kt_fewer(cpus, kt_quota_of_group(folder));
+        end = strrchr(folder, '/');
+        *end = '\0';
+    }
+    return cpus;
+}
+
+KT_LINKAGE int kt_cpu_quota(const char *membership, const char *mount) {
+    FILE *file = fopen(membership, "re");
+    if (!file)
+        return 0;
+    int cpus = 0;
+    char line[KT_PATH_BYTES];
+    while (fgets(line, sizeof line, file)) { // number:controllers:group
+        line[strcspn(line, "\n")] = '\0';
+        char *controllers = strchr(line, ':');
+        char *group = controllers ? strchr(++controllers, ':') : NULL;
+        if (!group)
+            continue;
+        *group++ = '\0';
+        if (!*controllers || strstr(controllers, "cpu"))
+            cpus = kt_fewer(cpus, kt_quota_along(mount, controllers, group));
+    }
+    fclose(file);
+    return cpus;
+}
+
+KT_LINKAGE int kt_default_threads(void) {
+    cpu_set_t mask[KT_MAX_CPUS / CPU_SETSIZE];
+    int cpus = sched_getaffinity(0, sizeof mask, mask) == 0 ? CPU_COUNT_S(sizeof mask, mask) : 1;
+    return kt_fewer(cpus, kt_cpu_quota("/proc/self/cgroup", "/sys/fs/cgroup"));
+}
+
+KT_LINKAGE const char *kt_missing_feature(const char *instruction_set) {
+#ifdef __x86_64__
+    if (strncmp(instruction_set, "x86-64", 6) != 0)
+        return "another architecture";
+    int level = strncmp(instruction_set + 6, "-v", 2) == 0 ? instruction_set[8] - '0' : 1;
+    __builtin_cpu_init();
+#define KT_FEATURE(level, name)                                                                    \
+    { level, __builtin_cpu_supports(name) != 0, name }
+    const struct {
+        int level;
+        bool is_present;
+        const char *name;
+    } features[] = {
+        KT_FEATURE(2, "ssse3"),    KT_FEATURE(2, "sse4.2"),   KT_FEATURE(2, "popcnt"),
+        KT_FEATURE(3, "avx2"),     KT_FEATURE(3, "fma"),      KT_FEATURE(3, "bmi"),
+        KT_FEATURE(3, "bmi2"),     KT_FEATURE(4, "avx512f"),  KT_FEATURE(4, "avx512bw"),
+        KT_FEATURE(4, "avx512cd"), KT_FEATURE(4, "avx512dq"), KT_FEATURE(4, "avx512vl"),
+    };
+    for (size_t i = 0; i < sizeof features / sizeof *features; i++) {
+        if (features[i].level <= level && !features[i].is_present)
+            return features[i].name;
+    }
+    return NULL;
+#else
+    return strncmp(instruction_set, "x86-64", 6) == 0 ? "another architecture" : NULL;
+#endif
+}
+
+// A large block takes whole huge pages, so that its end is in one too.
+static size_t kt_span(size_t bytes) {
+    size_t page = bytes >= KT_HUGE_PAGE / 4 ? KT_HUGE_PAGE : (size_t)sysconf(_SC_PAGESIZE);
+    return bytes ? (bytes + page - 1) / page * page : page;
+}
+
+static char *kt_reserve(size_t bytes, int protection) {
+    size_t span = kt_span(bytes);
+    if (span < bytes || span + KT_HUGE_PAGE < span)
+        return NULL;
+    char *start = mmap(NULL, span + KT_HUGE_PAGE, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED)
+        return NULL;
+    size_t before = -(uintptr_t)start % KT_HUGE_PAGE;
+    if (before)
+        munmap(start, before);
+    munmap(start + before + span, KT_HUGE_PAGE - before);
+    return start + before;
+}
+
+KT_LINKAGE void *kt_allocate(size_t bytes) {
+    char *memory = kt_reserve(bytes, PROT_READ | PROT_WRITE);
+    if (!memory)
+        return NULL;
+    madvise(memory, kt_span(bytes), MADV_HUGEPAGE);
+    for (size_t offset = 0; offset < bytes; offset += 4096)
+        ((volatile char *)memory)[offset] = 0;
+    return memory;
+}
+
+KT_LINKAGE void *kt_map(int file, size_t bytes, size_t hot_bytes) {
+    char *memory = kt_reserve(bytes, PROT_NONE);
+    if (!memory)
+        return NULL;
+    if (mmap(memory, bytes, PROT_READ, MAP_SHARED | MAP_FIXED, file, 0) == MAP_FAILED) {
+        kt_release(memory, bytes);
+        return NULL;
+    }
+    madvise(memory, hot_bytes, MADV_HUGEPAGE);
+#ifdef MADV_POPULATE_READ
+    if (madvise(memory, hot_bytes, MADV_POPULATE_READ) == 0)
+        return memory;
+#endif
+    for (size_t offset = 0; offset < hot_bytes; offset += 4096)
+        (void)((volatile char *)memory)[offset];
+    return memory;
+}
+
+KT_LINKAGE void kt_release(void *memory, size_t bytes) {
+    if (memory)
+        munmap(memory, kt_span(bytes));
+}
+
+KT_LINKAGE double kt_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
