@@ -52,6 +52,15 @@ void text_add_quoted(Text *text, const char *string) {
     text_add(text, "\"");
 }
 
+void text_add_number(Text *text, double value, int digits) {
+    char number[48];
+    snprintf(number, sizeof number, "%.*g", digits, value);
+    size_t whole = strspn(number, "-+0123456789e");
+    text_add_bytes(text, number, whole);
+    if (number[whole])
+        text_format(text, ".%s", number + whole + strcspn(number + whole, "0123456789"));
+}
+
 const char *text_string(const Text *text) {
     return text->bytes ? text->bytes : "";
 }

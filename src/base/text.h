@@ -20,4 +20,7 @@ void text_vformat(Text *text, const char *format, va_list arguments)
 // Adds `string` as a C string literal. Any bytes are safe, also inside a `//` comment.
 void text_add_quoted(Text *text, const char *string);
 
+// Adds a finite `value` with so many significant digits, whatever the locale.
+void text_add_number(Text *text, double value, int digits);
+
 const char *text_string(const Text *text); // terminated, never NULL

@@ -63,6 +63,7 @@ const Expr *expr_load(Pool *pool, Tensor *tensor, const Indices *position);
 const Expr *expr_unary(Pool *pool, Op op, const Expr *a);
 const Expr *expr_binary(Pool *pool, Op op, const Expr *a, const Expr *b);
 const Expr *expr_select(Pool *pool, const Expr *condition, const Expr *a, const Expr *b);
+const Expr *expr_fma(Pool *pool, const Expr *a, const Expr *b, const Expr *c);
 const Expr *expr_cast(Pool *pool, Type type, const Expr *a);
 const Expr *expr_guard(Pool *pool, const Index *condition, const Expr *a, const Expr *otherwise);
 const Expr *expr_reduce(Pool *pool, Op op, const Indices *axes, const Expr *term);
@@ -72,6 +73,9 @@ const Expr *expr_reduce(Pool *pool, Op op, const Indices *axes, const Expr *term
 const Expr *expr_lookup(Pool *pool, const Index *axis, const Expr *value, const Expr *body);
 
 bool expr_is_number(const Expr *expr, double value);
+
+// `expr` with other operands.
+const Expr *expr_with_args(Pool *pool, const Expr *expr, const Expr *const *args);
 
 // Every distinct subexpression, operands first and `expr` last.
 ExprList expr_nodes(Arena *arena, const Expr *expr);

@@ -81,6 +81,7 @@ typedef enum {
     OP_LT,
     OP_LE,
     OP_SELECT, // (bool, a, b); both a and b are computed
+    OP_FMA,    // a * b + c on floats, rounded once or twice
     OP_COUNT,
 } Op;
 

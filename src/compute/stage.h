@@ -44,3 +44,12 @@ const Expr *stage_inline(Pool *pool, const Stage *stage, const Indices *position
 
 double stage_flops(const Stage *stage);
 void stage_print(Text *text, const Stage *stage);
+
+// Applies expr_rewrite to the body and to a scatter's target.
+void stage_rewrite(Pool *pool, Stage *stage, ExprRule *rule, void *context);
+
+// Puts the stage on other axes: `values` gives each old axis in terms of the new ones.
+void stage_change_axes(Pool *pool, Stage *stage, const Indices *axes, const Map *values);
+
+// Every distinct subexpression of the body and of a scatter's target.
+ExprList stage_nodes(Arena *arena, const Stage *stage);

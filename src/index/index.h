@@ -37,6 +37,7 @@ struct Index {
     IndexKind kind;
     int term_count;
     int64_t min, max; // inclusive bounds on the value
+    int64_t size;     // operations in it, counted as a tree
     int64_t constant; // CONSTANT, SUM; for a VARIABLE its serial number
     const Index *left, *right;
     const char *name;    // VARIABLE: for printing only
@@ -110,6 +111,12 @@ bool index_stride(const Index *index, const Index *variable, int64_t *stride);
 const Index *index_substitute(Pool *pool, const Index *index, const Map *values);
 const Index *index_replace(Pool *pool, const Index *index, const Index *variable,
                            const Index *value);
+
+// The value when variable number i has values[i]. Every variable that it uses must be listed.
+int64_t index_evaluate(const Index *index, const IndexList *variables, const int64_t *values);
+
+// One of the kinds that have a `left` and a `right`, on numbers.
+int64_t index_apply(IndexKind kind, int64_t left, int64_t right);
 
 void index_print(Text *text, const Index *index);
 

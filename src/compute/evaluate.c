@@ -1,0 +1,133 @@
+#include "compute/evaluate.h"
+
+#include "base/number.h"
+#include "compute/interpret.h"
+
+#include <assert.h>
+
+typedef struct {
+    Interpreter in;
+    Node *body, *target;
+    Formula *offset, *condition;
+} Evaluation;
+
+static void start(Evaluation *evaluation, const Stage *stage) {
+    Interpreter *in = &evaluation->in;
+    evaluation->body = node_create(in, stage->body);
+    evaluation->condition =
+        formula_create(in, stage->condition ? stage->condition : index_constant(in->pool, 0));
+    if (stage->target)
+        evaluation->target = node_create(in, stage->target);
+    else
+        evaluation->offset =
+            formula_create(in, indices_dot(in->pool, &stage->position, &stage->output->strides));
+}
+
+static bool finish(Evaluation *evaluation) {
+    interpreter_destroy(&evaluation->in);
+    return !evaluation->in.has_failed;
+}
+
+// Where element number `element`, counted in row-major order, lies.
+static int64_t strided_offset(const Tensor *tensor, int64_t element) {
+    int64_t offset = 0;
+    for (int64_t i = tensor->shape.count - 1; i >= 0; i--) {
+        int64_t extent = index_value(tensor->shape.at[i]);
+        offset += element % extent * index_value(tensor->strides.at[i]);
+        element /= extent;
+    }
+    return offset;
+}
+
+static void copy_initial(const Interpreter *in) {
+    const Tensor *from = in->stage->initial, *to = in->stage->output;
+    const void *elements = interpreter_elements(in, from);
+    for (int64_t i = 0, count = tensor_elements(to); i < count; i++)
+        scalar_write(to->type, in->output, strided_offset(to, i),
+                     scalar_read(from->type, elements, strided_offset(from, i)));
+}
+
+static void scatter_point(Evaluation *evaluation) {
+    Interpreter *in = &evaluation->in;
+    const Tensor *output = in->stage->output;
+    int64_t offset = strided_offset(output, node_run(in, evaluation->target, 0, 1).at->i);
+    Scalar value = *node_run(in, evaluation->body, 0, 1).at;
+    if (in->stage->combine != OP_NONE)
+        value = scalar_apply(in->stage->combine, output->type,
+                             scalar_read(output->type, in->output, offset), value);
+    scalar_write(output->type, in->output, offset, value);
+}
+
+static void store_lanes(Evaluation *evaluation, int count) {
+    Interpreter *in = &evaluation->in;
+    Type type = in->stage->output->type;
+    int64_t offsets[MAX_LANES], conditions[MAX_LANES];
+    formula_run(in, evaluation->offset, 0, count, offsets);
+    formula_run(in, evaluation->condition, 0, count, conditions);
+    for (int first = 0, end; first < count; first = end + 1) {
+        for (end = first; end < count && conditions[end] >= 0;)
+            end++;
+        if (end == first)
+            continue;
+        Lanes values = node_run(in, evaluation->body, first, end);
+        for (int i = first; i < end; i++)
+            scalar_write(type, in->output, offsets[i], values.at[i * values.step]);
+    }
+}
+
+bool evaluate_stage(const Stage *stage, const Map *data, void *output, Error *error) {
+    if (tensor_elements(stage->output) == 0)
+        return true;
+    Evaluation evaluation = {.in =
+                                 interpreter_create(stage, data, output, !stage->is_serial, error)};
+    Interpreter *in = &evaluation.in;
+    start(&evaluation, stage);
+    if (stage->initial)
+        copy_initial(in);
+
+    int64_t *cells[MAX_AXES], extents[MAX_AXES], span = 1;
+    int count = 0;
+    for (int i = 0; i < stage->axes.count; i++) {
+        int64_t extent = index_value(stage->axes.at[i]->extent);
+        if (extent == 0)
+            return finish(&evaluation);
+        if (stage->axes.at[i] == in->lane) {
+            span = extent;
+        } else {
+            cells[count] = interpreter_cell(in, stage->axes.at[i]);
+            extents[count++] = extent;
+        }
+    }
+    for (int64_t base = 0; base < span; base += MAX_LANES) {
+        do {
+            in->lane_base = base;
+            in->epoch++;
+            if (stage->target)
+                scatter_point(&evaluation);
+            else
+                store_lanes(&evaluation, (int)min_of(span - base, MAX_LANES));
+        } while (!in->has_failed && next_point(cells, extents, count));
+    }
+    return finish(&evaluation);
+}
+
+bool evaluate_points(const Stage *stage, const Map *data, const int64_t *points, int count,
+                     Scalar *values, int64_t *offsets, Error *error) {
+    assert(!stage->is_serial);
+    Evaluation evaluation = {.in = interpreter_create(stage, data, NULL, false, error)};
+    Interpreter *in = &evaluation.in;
+    start(&evaluation, stage);
+    for (int i = 0; i < count; i++) {
+        for (int axis = 0; axis < stage->axes.count; axis++)
+            *interpreter_cell(in, stage->axes.at[axis]) = *points++;
+        in->epoch++;
+        formula_run(in, evaluation.condition, 0, 1, &offsets[i]);
+        if (offsets[i] < 0) {
+            offsets[i] = -1;
+            continue;
+        }
+        formula_run(in, evaluation.offset, 0, 1, &offsets[i]);
+        values[i] = *node_run(in, evaluation.body, 0, 1).at;
+    }
+    return finish(&evaluation);
+}

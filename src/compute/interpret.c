@@ -1,0 +1,343 @@
+#include "compute/interpret.h"
+
+#include "base/number.h"
+
+#include <assert.h>
+#include <inttypes.h>
+#include <math.h>
+
+typedef struct {
+    const int64_t *cell; // a variable, or else...
+    const Formula *atom;
+    int64_t factor;
+} FormulaTerm;
+
+struct Formula {
+    const Index *index;
+    const Formula *left, *right;
+    List(FormulaTerm) terms;
+    bool is_affine; // in the lane variable, with this stride
+    int64_t stride;
+};
+
+struct Node {
+    const Expr *expr;
+    Node *args[3];
+    bool varies; // with the lane variable
+    uint64_t epoch;
+    int first, end; // the lanes that were computed in that epoch
+    Scalar *values;
+    int64_t *numbers; // room for the formula's values
+    Formula *formula; // INDEX: the value; LOAD: the offset; GUARD: the condition
+    const void *elements;
+    int64_t *cells[MAX_AXES], extents[MAX_AXES]; // the variables it binds, but not the lane one
+    int cell_count;
+    bool binds_lane;
+};
+
+// Roughly the nanoseconds that each lane pays for finding its element.
+static double access_cost(const Index *index, const Index *lane) {
+    int64_t stride;
+    if (!index_stride(index, lane, &stride))
+        return 30;
+    return stride == 0 ? 0 : stride == 1 ? 0.2 : stride % 128 ? 0.6 : 2;
+}
+
+static const Index *offset_of(Interpreter *in, const Expr *load) {
+    return indices_dot(in->pool, load->indices, &load->tensor->strides);
+}
+
+static void consider_lanes(Interpreter *in, const ExprList *nodes, const Indices *axes,
+                           double *best) {
+    for (int i = 0; i < axes->count; i++) {
+        const Index *axis = axes->at[i];
+        double cost = 100 / (double)min_of(axis->max + 1, MAX_LANES);
+        list_each (each, *nodes) {
+            const Expr *node = *each;
+            if (node->kind == EXPR_LOAD)
+                cost += access_cost(offset_of(in, node), axis);
+            else if (node->kind == EXPR_GUARD && index_uses(node->index, axis))
+                cost += 10;
+            else if (node->kind == EXPR_LOOKUP && expr_uses(node->args[0], axis))
+                cost += 50;
+        }
+        if (cost <= *best) {
+            *best = cost;
+            in->lane = axis;
+        }
+    }
+}
+
+Interpreter interpreter_create(const Stage *stage, const Map *data, void *output,
+                               bool may_span_points, Error *error) {
+    Pool *pool = pool_create(NULL);
+    Interpreter in = {pool->arena, pool, data, stage, output, .epoch = 1, .error = error};
+    in.cells = in.nodes = (Map){.arena = in.arena};
+    ExprList nodes = stage_nodes(in.arena, stage);
+    double best = INFINITY;
+    list_each (node, nodes)
+        if ((*node)->kind == EXPR_REDUCE)
+            consider_lanes(&in, &nodes, (*node)->indices, &best);
+    if (may_span_points)
+        consider_lanes(&in, &nodes, &stage->axes, &best);
+    in.lane_cell = interpreter_cell(&in, in.lane);
+    return in;
+}
+
+void interpreter_destroy(Interpreter *in) {
+    pool_destroy(in->pool);
+}
+
+int64_t *interpreter_cell(Interpreter *in, const Index *variable) {
+    int64_t *cell = map_get(&in->cells, variable);
+    if (!cell) {
+        cell = arena_new(in->arena, int64_t);
+        map_put(&in->cells, variable, cell);
+    }
+    return cell;
+}
+
+const void *interpreter_elements(const Interpreter *in, const Tensor *tensor) {
+    if (tensor == in->stage->output)
+        return in->output;
+    const void *elements = in->data ? map_get(in->data, tensor) : NULL;
+    assert(elements || tensor->data || tensor_elements(tensor) == 0);
+    return elements ? elements : tensor->data;
+}
+
+static void add_term(Interpreter *in, Formula *formula, const Index *atom, int64_t factor) {
+    FormulaTerm term = {.factor = factor};
+    if (atom->kind == INDEX_VARIABLE)
+        term.cell = interpreter_cell(in, atom);
+    else
+        term.atom = formula_create(in, atom);
+    list_push(in->arena, &formula->terms, term);
+}
+
+Formula *formula_create(Interpreter *in, const Index *index) {
+    Formula *formula = arena_new(in->arena, Formula);
+    formula->index = index;
+    formula->is_affine = !in->lane || index_stride(index, in->lane, &formula->stride);
+    if (index->left) {
+        formula->left = formula_create(in, index->left);
+        formula->right = formula_create(in, index->right);
+    }
+    if (index->kind == INDEX_VARIABLE)
+        add_term(in, formula, index, 1);
+    for (int i = 0; i < index->term_count; i++)
+        add_term(in, formula, index->terms[i].atom, index->terms[i].factor);
+    return formula;
+}
+
+static int64_t formula_value(const Formula *formula) {
+    const Index *index = formula->index;
+    if (formula->left)
+        return index_apply(index->kind, formula_value(formula->left),
+                           formula_value(formula->right));
+    int64_t value = index->kind == INDEX_VARIABLE ? 0 : index->constant;
+    list_each (term, formula->terms)
+        value += term->factor * (term->cell ? *term->cell : formula_value(term->atom));
+    return value;
+}
+
+static int64_t formula_in_lane(Interpreter *in, const Formula *formula, int lane) {
+    *in->lane_cell = in->lane_base + lane;
+    return formula_value(formula);
+}
+
+void formula_run(Interpreter *in, const Formula *formula, int first, int end, int64_t *values) {
+    int64_t start = formula_in_lane(in, formula, first);
+    for (int i = first; i < end; i++)
+        values[i] = formula->is_affine ? start + formula->stride * (i - first)
+                                       : formula_in_lane(in, formula, i);
+}
+
+static void bind(Interpreter *in, Node *node, const Index *axis) {
+    if (axis == in->lane) {
+        node->binds_lane = true;
+        return;
+    }
+    node->cells[node->cell_count] = interpreter_cell(in, axis);
+    node->extents[node->cell_count++] = index_value(axis->extent);
+}
+
+Node *node_create(Interpreter *in, const Expr *expr) {
+    Node *node = map_get(&in->nodes, expr);
+    if (node)
+        return node;
+    node = arena_new(in->arena, Node);
+    map_put(&in->nodes, expr, node);
+    node->expr = expr;
+    for (int i = 0; i < expr->arg_count; i++) {
+        node->args[i] = node_create(in, expr->args[i]);
+        node->varies |= node->args[i]->varies;
+    }
+    if (expr->kind == EXPR_LOAD) {
+        node->formula = formula_create(in, offset_of(in, expr));
+        node->elements = interpreter_elements(in, expr->tensor);
+    } else if (expr->kind == EXPR_LOOKUP) {
+        bind(in, node, expr->index);
+    } else if (expr->kind == EXPR_REDUCE) {
+        for (int i = 0; i < expr->indices->count; i++)
+            bind(in, node, expr->indices->at[i]);
+    } else if (expr->index) {
+        node->formula = formula_create(in, expr->index);
+    }
+    node->varies |= node->formula && (!node->formula->is_affine || node->formula->stride);
+    node->varies &= !node->binds_lane;
+    int lanes = node->varies ? MAX_LANES : 1;
+    node->values = arena_array(in->arena, Scalar, lanes);
+    node->numbers = node->formula ? arena_array(in->arena, int64_t, lanes) : NULL;
+    return node;
+}
+
+bool next_point(int64_t *const *cells, const int64_t *extents, int count) {
+    for (int i = count - 1; i >= 0; i--) {
+        if (++*cells[i] < extents[i])
+            return true;
+        *cells[i] = 0;
+    }
+    return false;
+}
+
+static void run_load(Interpreter *in, Node *node, int first, int end) {
+    formula_run(in, node->formula, first, end, node->numbers);
+    Type type = node->expr->type;
+    for (int i = first; i < end; i++) {
+        if (type == TYPE_F32)
+            node->values[i].f = ((const float *)node->elements)[node->numbers[i]];
+        else
+            node->values[i] = scalar_read(type, node->elements, node->numbers[i]);
+    }
+}
+
+static void run_apply(Interpreter *in, Node *node, int first, int end) {
+    const Expr *expr = node->expr;
+    Lanes a = node_run(in, node->args[0], first, end);
+    Lanes b = node->args[1] ? node_run(in, node->args[1], first, end) : a;
+    Lanes c = node->args[2] ? node_run(in, node->args[2], first, end) : a;
+    Type from = expr->args[0]->type;
+    for (int i = first; i < end; i++) {
+        Scalar x = a.at[i * a.step], y = b.at[i * b.step], z = c.at[i * c.step], result;
+        switch (expr->op) {
+        case OP_CAST: result = scalar_cast(from, expr->type, x); break;
+        case OP_SELECT: result = x.i ? y : z; break;
+        case OP_FMA: result.f = x.f * y.f + z.f; break;
+        default: result = scalar_apply(expr->op, from, x, y);
+        }
+        node->values[i] = expr->type == TYPE_F32 ? (Scalar){.f = (float)result.f} : result;
+    }
+}
+
+static void copy_lanes(Node *node, Lanes from, int first, int end) {
+    for (int i = first; i < end; i++)
+        node->values[i] = from.at[i * from.step];
+}
+
+static void run_guard(Interpreter *in, Node *node, int first, int end) {
+    formula_run(in, node->formula, first, end, node->numbers);
+    for (int start = first, stop; start < end; start = stop) {
+        bool fails = node->numbers[start] < 0;
+        for (stop = start + 1; stop < end && (node->numbers[stop] < 0) == fails;)
+            stop++;
+        copy_lanes(node, node_run(in, node->args[fails], start, stop), start, stop);
+    }
+}
+
+static void run_lookup(Interpreter *in, Node *node, int first, int end) {
+    Lanes positions = node_run(in, node->args[0], first, end);
+    int run = positions.step ? 1 : end - first;
+    for (int i = first; i < end; i += run) {
+        int64_t position = positions.at[i * positions.step].i;
+        if (position < 0 || position >= node->extents[0]) {
+            error_set(in->error,
+                      "node \"%s\" (%s): index %" PRId64 " is out of range [0, %" PRId64 ")",
+                      in->stage->node, in->stage->operator_name, position, node->extents[0]);
+            in->has_failed = true;
+            position = 0;
+        }
+        *node->cells[0] = position;
+        in->epoch++;
+        copy_lanes(node, node_run(in, node->args[1], i, i + run), i, i + run);
+    }
+}
+
+static bool is_float_row(const Node *node) {
+    return node->expr->kind == EXPR_LOAD && node->expr->type == TYPE_F32 &&
+           node->formula->is_affine;
+}
+
+// The usual term, a product of two loads, without the copies in between.
+static bool add_products(Interpreter *in, Node *term, int first, int end, Scalar *totals) {
+    if (term->expr->op != OP_MUL || term->expr->kind != EXPR_APPLY ||
+        !is_float_row(term->args[0]) || !is_float_row(term->args[1]))
+        return false;
+    const Node *left = term->args[0], *right = term->args[1];
+    const float *a = (const float *)left->elements + formula_in_lane(in, left->formula, first);
+    const float *b = (const float *)right->elements + formula_in_lane(in, right->formula, first);
+    int64_t a_stride = left->formula->stride, b_stride = right->formula->stride;
+    for (int i = 0; i < end - first; i++)
+        totals[first + i].f += (double)a[i * a_stride] * b[i * b_stride];
+    return true;
+}
+
+static void accumulate(Interpreter *in, const Node *node, int first, int end, Scalar *totals) {
+    const Expr *expr = node->expr;
+    Node *term = node->args[0];
+    in->epoch++;
+    if (term->expr->kind == EXPR_GUARD && term->formula->is_affine && !term->formula->stride)
+        term = term->args[formula_in_lane(in, term->formula, first) < 0];
+    if (expr->op == OP_ADD && add_products(in, term, first, end, totals))
+        return;
+    Lanes terms = node_run(in, term, first, end);
+    for (int i = first; i < end; i++)
+        totals[i] = scalar_apply(expr->op, expr->type, totals[i], terms.at[i * terms.step]);
+}
+
+static void run_reduce(Interpreter *in, Node *node, int first, int end) {
+    const Expr *expr = node->expr;
+    int64_t extent = node->binds_lane ? index_value(in->lane->extent) : 1;
+    int used = node->binds_lane ? (int)min_of(extent, MAX_LANES) : end;
+    Scalar totals[MAX_LANES] = {{0}};
+    for (int i = first; i < used; i++)
+        totals[i] = scalar_identity(expr->op, expr->type);
+    do {
+        for (int64_t base = 0; base < extent; base += MAX_LANES) {
+            if (node->binds_lane)
+                in->lane_base = base;
+            int stop = node->binds_lane ? (int)min_of(extent - base, MAX_LANES) : end;
+            accumulate(in, node, first, stop, totals);
+        }
+    } while (next_point(node->cells, node->extents, node->cell_count));
+    for (int i = end; i < used; i++)
+        totals[0] = scalar_apply(expr->op, expr->type, totals[0], totals[i]);
+    for (int i = first; i < end; i++)
+        node->values[i] = scalar_cast(expr->type, expr->type, totals[i]);
+}
+
+Lanes node_run(Interpreter *in, Node *node, int first, int end) {
+    if (!node->varies) {
+        first = 0;
+        end = 1;
+    }
+    Lanes lanes = {node->values, node->varies};
+    if (node->epoch == in->epoch && node->first <= first && end <= node->end)
+        return lanes;
+    switch (node->expr->kind) {
+    case EXPR_CONSTANT: node->values[0] = node->expr->value; break;
+    case EXPR_INDEX:
+        formula_run(in, node->formula, first, end, node->numbers);
+        for (int i = first; i < end; i++)
+            node->values[i].i = node->numbers[i];
+        break;
+    case EXPR_LOAD: run_load(in, node, first, end); break;
+    case EXPR_APPLY: run_apply(in, node, first, end); break;
+    case EXPR_GUARD: run_guard(in, node, first, end); break;
+    case EXPR_REDUCE: run_reduce(in, node, first, end); break;
+    case EXPR_LOOKUP: run_lookup(in, node, first, end); break;
+    }
+    node->epoch = in->epoch;
+    node->first = first;
+    node->end = end;
+    return lanes;
+}

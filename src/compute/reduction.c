@@ -1,0 +1,65 @@
+#include "compute/reduction.h"
+
+static const Expr *first_reduce(Map *seen, const Expr *expr) {
+    if (expr->kind != EXPR_APPLY)
+        return expr->kind == EXPR_REDUCE ? expr : NULL;
+    const Expr *found = NULL;
+    if (map_visit(seen, expr))
+        for (int i = 0; !found && i < expr->arg_count; i++)
+            found = first_reduce(seen, expr->args[i]);
+    return found;
+}
+
+Reduction reduction_find(const Expr *body) {
+    Map seen = {.arena = arena_create()};
+    const Expr *reduce = first_reduce(&seen, body);
+    arena_destroy(seen.arena);
+    if (!reduce)
+        return (Reduction){0};
+
+    Reduction found = {.reduce = reduce, .term = reduce->args[0]};
+    const Expr *term = found.term;
+    if (term->kind == EXPR_GUARD && term->args[1]->kind == EXPR_CONSTANT &&
+        term->args[1]->value.i == scalar_identity(reduce->op, reduce->type).i) {
+        found.condition = term->index;
+        term = found.term = term->args[0];
+    }
+    if (reduce->op == OP_ADD && term->kind == EXPR_APPLY && term->op == OP_MUL &&
+        term->args[0] != term->args[1] && term->args[0]->kind == EXPR_LOAD &&
+        term->args[1]->kind == EXPR_LOAD) {
+        bool is_swapped = term->args[0]->tensor->is_constant && !term->args[1]->tensor->is_constant;
+        found.data = term->args[is_swapped];
+        found.weights = term->args[!is_swapped];
+    }
+    return found;
+}
+
+static bool uses_any(const Index *index, const Indices *axes) {
+    for (int i = 0; i < axes->count; i++)
+        if (index_uses(index, axes->at[i]))
+            return true;
+    return false;
+}
+
+// Windows overlap or at least touch, unlike the heads of attention or the groups of a convolution,
+// where the reduction axis also steps within the other; those are told apart by the last dimension.
+bool reduction_has_window(const Reduction *reduction, const Indices *axes) {
+    const Expr *load = reduction->data ? reduction->data : reduction->term;
+    if (reduction->condition)
+        return true;
+    if (!load || load->kind != EXPR_LOAD)
+        return false;
+    for (int i = 0; i + 1 < load->indices->count; i++) {
+        const Index *index = load->indices->at[i];
+        if (uses_any(index, axes) && uses_any(index, reduction->reduce->indices))
+            return true;
+    }
+    return false;
+}
+
+bool load_uses(const Expr *load, const Index *variable) {
+    for (int i = 0; i < load->indices->count; i++)
+        if (index_uses(load->indices->at[i], variable))
+            return true;
+    return false;
+}

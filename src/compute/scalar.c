@@ -1,0 +1,259 @@
+#include "compute/scalar.h"
+
+#include <assert.h>
+#include <math.h>
+#include <string.h>
+
+typedef enum { UNSIGNED = 1, SIGNED, FLOAT } Category;
+
+static const struct {
+    const char *name;
+    size_t size;
+    Category category;
+} TYPES[] = {
+    [TYPE_F32] = {"float32", 4, FLOAT},   [TYPE_F64] = {"float64", 8, FLOAT},
+    [TYPE_F16] = {"float16", 2, FLOAT},   [TYPE_BF16] = {"bfloat16", 2, FLOAT},
+    [TYPE_I8] = {"int8", 1, SIGNED},      [TYPE_I16] = {"int16", 2, SIGNED},
+    [TYPE_I32] = {"int32", 4, SIGNED},    [TYPE_I64] = {"int64", 8, SIGNED},
+    [TYPE_U8] = {"uint8", 1, UNSIGNED},   [TYPE_U16] = {"uint16", 2, UNSIGNED},
+    [TYPE_U32] = {"uint32", 4, UNSIGNED}, [TYPE_U64] = {"uint64", 8, UNSIGNED},
+    [TYPE_BOOL] = {"bool", 1, UNSIGNED},
+};
+
+static const struct {
+    const char *name;
+    double (*function)(double);
+} OPS[OP_COUNT] = {
+    [OP_NONE] = {"none"},
+    [OP_NEG] = {"neg"},
+    [OP_ABS] = {"fabs", fabs},
+    [OP_NOT] = {"not"},
+    [OP_SQRT] = {"sqrt", sqrt},
+    [OP_EXP] = {"exp", exp},
+    [OP_EXPM1] = {"expm1", expm1},
+    [OP_LOG] = {"log", log},
+    [OP_LOG1P] = {"log1p", log1p},
+    [OP_TANH] = {"tanh", tanh},
+    [OP_ERF] = {"erf", erf},
+    [OP_SIN] = {"sin", sin},
+    [OP_COS] = {"cos", cos},
+    [OP_TAN] = {"tan", tan},
+    [OP_ASIN] = {"asin", asin},
+    [OP_ACOS] = {"acos", acos},
+    [OP_ATAN] = {"atan", atan},
+    [OP_SINH] = {"sinh", sinh},
+    [OP_COSH] = {"cosh", cosh},
+    [OP_ASINH] = {"asinh", asinh},
+    [OP_ACOSH] = {"acosh", acosh},
+    [OP_ATANH] = {"atanh", atanh},
+    [OP_FLOOR] = {"floor", floor},
+    [OP_CEIL] = {"ceil", ceil},
+    [OP_ROUND] = {"rint", rint},
+    [OP_CAST] = {"cast"},
+    [OP_ADD] = {"add"},
+    [OP_SUB] = {"sub"},
+    [OP_MUL] = {"mul"},
+    [OP_DIV] = {"div"},
+    [OP_REM] = {"fmod"},
+    [OP_POW] = {"pow"},
+    [OP_MIN] = {"min"},
+    [OP_MAX] = {"max"},
+    [OP_AND] = {"and"},
+    [OP_OR] = {"or"},
+    [OP_XOR] = {"xor"},
+    [OP_SHL] = {"shl"},
+    [OP_SHR] = {"shr"},
+    [OP_EQ] = {"eq"},
+    [OP_LT] = {"lt"},
+    [OP_LE] = {"le"},
+    [OP_SELECT] = {"select"},
+    [OP_FMA] = {"fma"},
+};
+
+bool type_is_known(int number) {
+    return number > 0 && number <= TYPE_BF16 && TYPES[number].name;
+}
+
+const char *type_name(Type type) {
+    return TYPES[type].name;
+}
+
+size_t type_size(Type type) {
+    return TYPES[type].size;
+}
+
+bool type_is_float(Type type) {
+    return TYPES[type].category == FLOAT;
+}
+
+bool type_is_half(Type type) {
+    return type == TYPE_F16 || type == TYPE_BF16;
+}
+
+bool type_is_signed(Type type) {
+    return TYPES[type].category == SIGNED;
+}
+
+const char *op_name(Op op) {
+    return OPS[op].name;
+}
+
+int op_arity(Op op) {
+    return op >= OP_SELECT ? 3 : op >= OP_ADD ? 2 : 1;
+}
+
+// A 16-bit IEEE format: a sign, an exponent with this bias, and so many bits of fraction.
+typedef struct {
+    int bias, fraction;
+} Half;
+
+static Half half_format(Type type) {
+    return type == TYPE_F16 ? (Half){15, 10} : (Half){127, 7};
+}
+
+static double half_decode(Half half, uint16_t bits) {
+    int one = 1 << half.fraction;
+    int exponent = (bits & 0x7fff) >> half.fraction, fraction = bits & (one - 1);
+    double size = exponent == 2 * half.bias + 1 ? (fraction ? NAN : INFINITY)
+                  : exponent == 0               ? ldexp(fraction, 1 - half.bias - half.fraction)
+                                  : ldexp(one + fraction, exponent - half.bias - half.fraction);
+    return bits >> 15 ? -size : size;
+}
+
+static uint16_t half_encode(Half half, double value) {
+    int infinity = (2 * half.bias + 1) << half.fraction, sign = signbit(value) ? 0x8000 : 0;
+    if (!isfinite(value))
+        return (uint16_t)(sign | infinity | (isnan(value) ? 1 << (half.fraction - 1) : 0));
+    int exponent = (int)fmax(logb(value), 1 - half.bias);
+    // The leading one carries into the exponent field, as does a fraction that rounds up.
+    int bits = (exponent + half.bias - 1) * (1 << half.fraction) +
+               (int)rint(ldexp(fabs(value), half.fraction - exponent));
+    return (uint16_t)(sign | (bits < infinity ? bits : infinity));
+}
+
+static int64_t wrap(Type type, uint64_t bits) {
+    if (type == TYPE_BOOL)
+        return bits != 0;
+    int spare = 64 - 8 * (int)type_size(type);
+    return type_is_signed(type) ? (int64_t)(bits << spare) >> spare
+                                : (int64_t)(bits << spare >> spare);
+}
+
+// Both rely on a little-endian machine, as the weight file does.
+Scalar scalar_read(Type type, const void *elements, int64_t offset) {
+    union {
+        uint64_t bits;
+        float single;
+        double wide;
+    } element = {0};
+    memcpy(&element, (const char *)elements + offset * (int64_t)type_size(type), type_size(type));
+    if (type_is_half(type))
+        return (Scalar){.f = half_decode(half_format(type), (uint16_t)element.bits)};
+    if (type_is_float(type))
+        return (Scalar){.f = type == TYPE_F32 ? element.single : element.wide};
+    return (Scalar){.i = wrap(type, element.bits)};
+}
+
+void scalar_write(Type type, void *elements, int64_t offset, Scalar value) {
+    if (type == TYPE_F32) {
+        ((float *)elements)[offset] = (float)value.f;
+        return;
+    }
+    if (type_is_half(type))
+        value.i = half_encode(half_format(type), value.f);
+    memcpy((char *)elements + offset * (int64_t)type_size(type), &value, type_size(type));
+}
+
+static uint64_t truncate_float(Type to, double value) {
+    if (to == TYPE_U64 && value >= 0x1p63)
+        return value >= 0x1p64 ? UINT64_MAX : (uint64_t)value;
+    if (isnan(value))
+        return 0;
+    return (uint64_t)(value >= 0x1p63 ? INT64_MAX : value < -0x1p63 ? INT64_MIN : (int64_t)value);
+}
+
+Scalar scalar_cast(Type from, Type to, Scalar value) {
+    if (!type_is_float(to)) {
+        if (!type_is_float(from))
+            return (Scalar){.i = wrap(to, (uint64_t)value.i)};
+        return (Scalar){.i =
+                            to == TYPE_BOOL ? value.f != 0 : wrap(to, truncate_float(to, value.f))};
+    }
+    if (!type_is_float(from) && to == TYPE_F32) // rounded once, not through double
+        return (Scalar){.f = from == TYPE_U64 ? (float)(uint64_t)value.i : (float)value.i};
+    double real = type_is_float(from) ? value.f
+                  : from == TYPE_U64  ? (double)(uint64_t)value.i
+                                      : (double)value.i;
+    if (type_is_half(to))
+        return (Scalar){.f = half_decode(half_format(to), half_encode(half_format(to), real))};
+    return (Scalar){.f = to == TYPE_F32 ? (float)real : real};
+}
+
+static Scalar apply_float(Op op, double a, double b) {
+    switch (op) {
+    case OP_NEG: return (Scalar){.f = -a};
+    case OP_ADD: return (Scalar){.f = a + b};
+    case OP_SUB: return (Scalar){.f = a - b};
+    case OP_MUL: return (Scalar){.f = a * b};
+    case OP_DIV: return (Scalar){.f = a / b};
+    case OP_REM: return (Scalar){.f = fmod(a, b)};
+    case OP_POW: return (Scalar){.f = pow(a, b)};
+    case OP_MIN: return (Scalar){.f = a < b || isnan(a) ? a : b};
+    case OP_MAX: return (Scalar){.f = a > b || isnan(a) ? a : b};
+    case OP_EQ: return (Scalar){.i = a == b};
+    case OP_LT: return (Scalar){.i = a < b};
+    case OP_LE: return (Scalar){.i = a <= b};
+    default: assert(OPS[op].function); return (Scalar){.f = OPS[op].function(a)};
+    }
+}
+
+static uint64_t divide(Op op, bool is_signed, uint64_t a, uint64_t b) {
+    if (b == 0)
+        return 0;
+    if (!is_signed)
+        return op == OP_DIV ? a / b : a % b;
+    if ((int64_t)b == -1) // the one quotient that overflows
+        return op == OP_DIV ? -a : 0;
+    return (uint64_t)(op == OP_DIV ? (int64_t)a / (int64_t)b : (int64_t)a % (int64_t)b);
+}
+
+static uint64_t apply_integer(Op op, Type type, uint64_t a, uint64_t b) {
+    bool is_signed = type_is_signed(type), is_less = is_signed ? (int64_t)a < (int64_t)b : a < b;
+    switch (op) {
+    case OP_NEG: return -a;
+    case OP_ABS: return is_signed && (int64_t)a < 0 ? -a : a;
+    case OP_NOT: return type == TYPE_BOOL ? !a : ~a;
+    case OP_ADD: return a + b;
+    case OP_SUB: return a - b;
+    case OP_MUL: return a * b;
+    case OP_DIV:
+    case OP_REM: return divide(op, is_signed, a, b);
+    case OP_MIN: return is_less ? a : b;
+    case OP_MAX: return is_less ? b : a;
+    case OP_AND: return a & b;
+    case OP_OR: return a | b;
+    case OP_XOR: return a ^ b;
+    case OP_SHL: return b < 64 ? a << b : 0;
+    case OP_SHR: return b < 64 ? a >> b : 0;
+    case OP_EQ: return a == b;
+    case OP_LT: return is_less;
+    default: assert(op == OP_LE); return is_less || a == b;
+    }
+}
+
+Scalar scalar_apply(Op op, Type type, Scalar a, Scalar b) {
+    if (type_is_float(type))
+        return apply_float(op, a.f, b.f);
+    return (Scalar){.i = wrap(type, apply_integer(op, type, (uint64_t)a.i, (uint64_t)b.i))};
+}
+
+Scalar scalar_identity(Op op, Type type) {
+    if (type_is_float(type))
+        return (Scalar){.f = op == OP_MIN ? INFINITY : op == OP_MAX ? -INFINITY : op == OP_MUL};
+    uint64_t least = type_is_signed(type) ? (uint64_t)1 << (8 * type_size(type) - 1) : 0;
+    uint64_t bits = op == OP_MAX   ? least
+                    : op == OP_MIN ? least - 1
+                    : op == OP_AND ? UINT64_MAX
+                                   : op == OP_MUL;
+    return (Scalar){.i = wrap(type, bits)};
+}

@@ -1,0 +1,98 @@
+#include "compute/stage.h"
+
+#include <assert.h>
+
+Stage *stage_define(Pool *pool, Tensor *output, const Indices *axes, const Expr *body) {
+    assert(output->type == body->type);
+    Stage *stage = arena_new(pool->arena, Stage);
+    *stage = (Stage){.node = "", .operator_name = "", .output = output, .body = body};
+    stage->axes = stage->position = *axes;
+    output->definition = stage;
+    return stage;
+}
+
+Stage *stage_create(Pool *pool, const char *name, const Indices *axes, const Expr *body) {
+    Indices shape = indices_extents(axes);
+    return stage_define(pool, tensor_create(pool, name, body->type, &shape), axes, body);
+}
+
+ExprList stage_nodes(Arena *arena, const Stage *stage) {
+    if (!stage->target)
+        return expr_nodes(arena, stage->body);
+    Expr both = {.arg_count = 2, .args = {stage->body, stage->target}};
+    ExprList nodes = expr_nodes(arena, &both);
+    nodes.count--;
+    return nodes;
+}
+
+TensorList stage_inputs(Arena *arena, const Stage *stage) {
+    Map seen = {.arena = arena_create()};
+    map_visit(&seen, stage->output);
+    TensorList inputs = {0};
+    if (stage->initial && map_visit(&seen, stage->initial))
+        list_push(arena, &inputs, stage->initial);
+    ExprList nodes = stage_nodes(seen.arena, stage);
+    list_each (node, nodes)
+        if ((*node)->kind == EXPR_LOAD && map_visit(&seen, (*node)->tensor))
+            list_push(arena, &inputs, (*node)->tensor);
+    arena_destroy(seen.arena);
+    return inputs;
+}
+
+const Expr *stage_inline(Pool *pool, const Stage *stage, const Indices *position) {
+    assert(!stage->is_serial && position->count == stage->axes.count);
+    Map values = {.arena = arena_create()};
+    for (int i = 0; i < position->count; i++)
+        map_put(&values, stage->axes.at[i], position->at[i]);
+    ExprList nodes = expr_nodes(values.arena, stage->body);
+    list_each (each, nodes) {
+        const Expr *node = *each;
+        Indices bound = node->kind == EXPR_REDUCE   ? *node->indices
+                        : node->kind == EXPR_LOOKUP ? (Indices){1, {node->index}}
+                                                    : (Indices){0};
+        for (int i = 0; i < bound.count; i++)
+            map_put(&values, bound.at[i], index_axis(pool, bound.at[i]->name, bound.at[i]->extent));
+    }
+    const Expr *body = expr_substitute(pool, stage->body, &values);
+    arena_destroy(values.arena);
+    return body;
+}
+
+void stage_rewrite(Pool *pool, Stage *stage, ExprRule *rule, void *context) {
+    stage->body = expr_rewrite(pool, stage->body, rule, context);
+    if (stage->target)
+        stage->target = expr_rewrite(pool, stage->target, rule, context);
+}
+
+void stage_change_axes(Pool *pool, Stage *stage, const Indices *axes, const Map *values) {
+    stage->axes = *axes;
+    stage->position = indices_substitute(pool, &stage->position, values);
+    stage->body = expr_substitute(pool, stage->body, values);
+    if (stage->condition)
+        stage->condition = index_substitute(pool, stage->condition, values);
+    if (stage->target)
+        stage->target = expr_substitute(pool, stage->target, values);
+}
+
+static double points_of(const Indices *axes) {
+    double points = 1;
+    for (int i = 0; i < axes->count; i++)
+        points *= (double)axes->at[i]->extent->max;
+    return points;
+}
+
+static double operations(Map *seen, const Expr *expr) {
+    if (!map_visit(seen, expr))
+        return 0;
+    double count = expr->kind != EXPR_APPLY ? 0 : expr->op == OP_FMA ? 2 : 1;
+    for (int i = 0; i < expr->arg_count; i++)
+        count += operations(seen, expr->args[i]);
+    return expr->kind == EXPR_REDUCE ? (count + 1) * points_of(expr->indices) : count;
+}
+
+double stage_flops(const Stage *stage) {
+    Map seen = {.arena = arena_create()};
+    double flops = operations(&seen, stage->body) * points_of(&stage->axes);
+    arena_destroy(seen.arena);
+    return flops;
+}

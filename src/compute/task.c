@@ -1,0 +1,157 @@
+#include "compute/task.h"
+
+#include "compute/reduction.h"
+
+#include <string.h>
+
+typedef struct {
+    Pool *pool;
+    Task *task;
+    Map copies; // of tensors
+    TensorList *arguments;
+} Copier;
+
+static Tensor *copy_tensor(Copier *copier, const Tensor *tensor, const char *prefix, int number) {
+    Pool *pool = copier->pool;
+    const char *name = arena_format(pool->arena, "%s%d", prefix, number);
+    Tensor *copy = tensor_create(pool, name, tensor->type, &tensor->shape);
+    copy->strides = tensor->strides;
+    map_put(&copier->copies, tensor, copy);
+    return copy;
+}
+
+static const Expr *load_copy(Pool *pool, const Expr *expr, void *context) {
+    if (expr->kind != EXPR_LOAD)
+        return expr;
+    return expr_load(pool, map_get(context, expr->tensor), expr->indices);
+}
+
+static const Index *renew(Pool *pool, Map *values, const Index *axis, char letter) {
+    const Index *fresh = map_get(values, axis);
+    if (!fresh) {
+        const char *name = arena_format(values->arena, "%c%zu", letter, values->count);
+        fresh = index_axis(pool, name, axis->extent);
+        map_put(values, axis, fresh);
+    }
+    return fresh;
+}
+
+// New variables, made and named in the order they appear, put every sum in one order.
+static void renew_axes(Pool *pool, Stage *stage) {
+    Map values = {.arena = arena_create()};
+    Indices axes = {0};
+    for (int i = 0; i < stage->axes.count; i++)
+        if (!index_is(stage->axes.at[i]->extent, 1))
+            indices_push(&axes, renew(pool, &values, stage->axes.at[i], 'i'));
+    ExprList nodes = stage_nodes(values.arena, stage);
+    list_each (each, nodes) {
+        const Expr *node = *each;
+        for (int i = 0; node->kind == EXPR_REDUCE && i < node->indices->count; i++)
+            renew(pool, &values, node->indices->at[i], 'r');
+        if (node->kind == EXPR_LOOKUP)
+            renew(pool, &values, node->index, 'k');
+    }
+    for (int i = 0; i < stage->axes.count; i++)
+        if (index_is(stage->axes.at[i]->extent, 1))
+            map_put(&values, stage->axes.at[i], index_constant(pool, 0));
+    stage_change_axes(pool, stage, &axes, &values);
+    arena_destroy(values.arena);
+}
+
+static void copy_stage(Copier *copier, const Stage *stage) {
+    Pool *pool = copier->pool;
+    Task *task = copier->task;
+    TensorList inputs = stage_inputs(copier->copies.arena, stage);
+    list_each (input, inputs) {
+        if (map_get(&copier->copies, *input))
+            continue;
+        bool is_constant = (*input)->is_constant;
+        Tensor *copy = copy_tensor(copier, *input, is_constant ? "w" : "x", task->inputs.count);
+        copy->is_constant = is_constant;
+        list_push(pool->arena, &task->inputs, copy);
+        list_push(pool->arena, copier->arguments, *input);
+    }
+    Stage *copy = arena_copy(pool->arena, stage, sizeof *stage);
+    copy->output = task->output = copy_tensor(copier, stage->output, "y", task->stages.count);
+    copy->output->definition = copy;
+    copy->initial = map_get(&copier->copies, stage->initial);
+    stage_rewrite(pool, copy, load_copy, &copier->copies);
+    renew_axes(pool, copy);
+    list_push(pool->arena, &task->stages, copy);
+}
+
+static void print_tensor(Text *text, const Tensor *tensor) {
+    text_format(text, "%s: %s", tensor->name, type_name(tensor->type));
+    indices_print(text, &tensor->shape);
+    if (tensor_bytes(tensor) != (size_t)tensor_elements(tensor) * type_size(tensor->type)) {
+        text_add(text, " strides ");
+        indices_print(text, &tensor->strides);
+    }
+    text_add(text, "\n");
+}
+
+static const char *print_task(Arena *arena, const Task *task) {
+    Text text = {.arena = arena};
+    list_each (input, task->inputs)
+        print_tensor(&text, *input);
+    list_each (stage, task->stages) {
+        print_tensor(&text, (*stage)->output);
+        stage_print(&text, *stage);
+        text_add(&text, "\n");
+    }
+    return text_string(&text);
+}
+
+static const char *core_operation(const Stage *stage) {
+    Reduction reduction = reduction_find(stage->body);
+    if (stage->is_serial)
+        return "serial";
+    if (!reduction.reduce)
+        return "map";
+    if (reduction_has_window(&reduction, &stage->axes))
+        return reduction.data ? "conv" : "pool";
+    return reduction.data ? "matmul" : "reduce";
+}
+
+static void add_operations(Text *text, const Stage *stage) {
+    Reduction reduction = reduction_find(stage->body);
+    text_add(text, core_operation(stage));
+    ExprList nodes = expr_nodes(text->arena, stage->body);
+    list_each (each, nodes) {
+        const Expr *node = *each;
+        if (reduction.data && (node == reduction.term || node == reduction.reduce))
+            continue;
+        if (node->op != OP_NONE || node->kind == EXPR_LOOKUP)
+            text_format(text, "+%s", node->op != OP_NONE ? op_name(node->op) : "lookup");
+    }
+}
+
+static void classify(Arena *arena, Task *task) {
+    Text sequence = {.arena = arena};
+    double heaviest = -1;
+    list_each (stage, task->stages) {
+        double flops = stage_flops(*stage);
+        task->flops += flops;
+        const char *core = core_operation(*stage);
+        double weight = strcmp(core, "map") == 0 ? 0 : flops + 1;
+        if (weight > heaviest) {
+            heaviest = weight;
+            task->family = core;
+        }
+        text_add(&sequence, sequence.size ? "," : "");
+        add_operations(&sequence, *stage);
+    }
+    task->kernel_class = text_string(&sequence);
+}
+
+Task *task_create(Pool *pool, const StageList *stages, TensorList *arguments) {
+    Task *task = arena_new(pool->arena, Task);
+    Copier copier = {pool, task, {.arena = arena_create()}, arguments};
+    list_each (stage, *stages)
+        copy_stage(&copier, *stage);
+    arena_destroy(copier.copies.arena);
+    task->text = print_task(pool->arena, task);
+    task->digest = hash_digest(task->text, strlen(task->text));
+    classify(pool->arena, task);
+    return task;
+}

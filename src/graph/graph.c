@@ -1,0 +1,164 @@
+#include "graph/graph.h"
+
+#include "compute/evaluate.h"
+
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+
+Graph *graph_create(Pool *pool) {
+    Graph *graph = arena_new(pool->arena, Graph);
+    graph->pool = pool;
+    return graph;
+}
+
+Tensor *graph_add_input(Graph *graph, const char *name, Type type, const Indices *shape) {
+    Tensor *tensor = tensor_create(graph->pool, name, type, shape);
+    list_push(graph->pool->arena, &graph->inputs, (Port){tensor->name, tensor});
+    return tensor;
+}
+
+Tensor *graph_add_constant(Graph *graph, const char *name, Type type, const Indices *shape,
+                           const void *data) {
+    Tensor *tensor = tensor_create(graph->pool, name, type, shape);
+    assert(data || tensor_elements(tensor) == 0);
+    tensor->is_constant = true;
+    tensor->data = data ? data : arena_alloc(graph->pool->arena, 1);
+    return tensor;
+}
+
+Tensor *graph_add_stage(Graph *graph, Stage *stage) {
+    Arena *arena = graph->pool->arena;
+    TensorList inputs = stage_inputs(arena, stage);
+    stage->output->is_constant = true;
+    list_each (input, inputs)
+        stage->output->is_constant &= (*input)->is_constant;
+    list_push(arena, &graph->stages, stage);
+    return stage->output;
+}
+
+void graph_add_output(Graph *graph, const char *name, Tensor *tensor) {
+    Arena *arena = graph->pool->arena;
+    list_push(arena, &graph->outputs, (Port){arena_string(arena, name), tensor});
+}
+
+// The stages that `tensor` still needs, producers first. Chains can be too deep for recursion.
+static StageList unfolded_stages(Arena *arena, Tensor *tensor) {
+    StageList order = {0};
+    TensorList stack = {0};
+    Map opened = {.arena = arena}, closed = {.arena = arena};
+    list_push(arena, &stack, tensor);
+    while (stack.count) {
+        Tensor *top = stack.at[stack.count - 1];
+        if (!top->data && map_visit(&opened, top)) {
+            TensorList inputs = stage_inputs(arena, top->definition);
+            list_each (input, inputs)
+                list_push(arena, &stack, *input);
+            continue;
+        }
+        stack.count--;
+        if (!top->data && map_visit(&closed, top))
+            list_push(arena, &order, top->definition);
+    }
+    return order;
+}
+
+static void release(Map *data, const Tensor *tensor) {
+    free(map_get(data, tensor));
+    map_put(data, tensor, NULL);
+}
+
+// Evaluates `stages` into `data`, keeping each result until its last reader has run, or for good if
+// it is in `kept`. The caller releases the results of all the stages.
+static bool evaluate_all(const StageList *stages, const Map *kept, Map *data, Error *error) {
+    Map last_reader = {.arena = data->arena};
+    TensorList *inputs = arena_array(data->arena, TensorList, stages->count);
+    for (int i = 0; i < stages->count; i++) {
+        inputs[i] = stage_inputs(data->arena, stages->at[i]);
+        list_each (input, inputs[i])
+            map_put(&last_reader, *input, stages->at[i]);
+    }
+    for (int i = 0; i < stages->count; i++) {
+        const Stage *stage = stages->at[i];
+        if (stage->output->data)
+            continue;
+        void *elements = calloc(tensor_bytes(stage->output) + 1, 1);
+        if (!elements)
+            return fail(error, "node \"%s\" (%s): there is no memory for its %zu bytes",
+                        stage->node, stage->operator_name, tensor_bytes(stage->output));
+        map_put(data, stage->output, elements);
+        if (!evaluate_stage(stage, data, elements, error))
+            return false;
+        list_each (input, inputs[i])
+            if ((*input)->definition && map_get(&last_reader, *input) == stage &&
+                !map_get(kept, *input))
+                release(data, *input);
+    }
+    return true;
+}
+
+bool graph_fold(Graph *graph, Tensor *tensor, Error *error) {
+    assert(tensor->is_constant);
+    if (tensor->data)
+        return true;
+    Arena *scratch = arena_create();
+    Map data = {.arena = scratch}, kept = {.arena = scratch};
+    StageList stages = unfolded_stages(scratch, tensor);
+    // Small steps are kept too, or a chain of shape arithmetic would be redone for each link.
+    list_each (stage, stages)
+        if ((*stage)->output == tensor || tensor_bytes((*stage)->output) <= 4096)
+            map_visit(&kept, (*stage)->output);
+    bool ok = evaluate_all(&stages, &kept, &data, error);
+    list_each (stage, stages) {
+        Tensor *output = (*stage)->output;
+        if (ok && map_get(&kept, output)) {
+            output->data = map_get(&data, output);
+            arena_defer(graph->pool->arena, free, (void *)output->data);
+        } else {
+            release(&data, output);
+        }
+    }
+    arena_destroy(scratch);
+    return ok;
+}
+
+bool graph_evaluate(const Graph *graph, const void *const *inputs, void *const *outputs,
+                    Error *error) {
+    Arena *scratch = arena_create();
+    Map data = {.arena = scratch}, kept = {.arena = scratch};
+    for (int i = 0; i < graph->inputs.count; i++)
+        map_put(&data, graph->inputs.at[i].tensor, inputs[i]);
+    list_each (port, graph->outputs)
+        map_visit(&kept, port->tensor);
+    bool ok = evaluate_all(&graph->stages, &kept, &data, error);
+    for (int i = 0; ok && i < graph->outputs.count; i++) {
+        const Tensor *tensor = graph->outputs.at[i].tensor;
+        if (tensor_bytes(tensor))
+            memcpy(outputs[i], tensor->data ? tensor->data : map_get(&data, tensor),
+                   tensor_bytes(tensor));
+    }
+    list_each (stage, graph->stages)
+        release(&data, (*stage)->output);
+    arena_destroy(scratch);
+    return ok;
+}
+
+static void print_ports(Text *text, const char *role, const PortList *ports) {
+    list_each (port, *ports) {
+        text_format(text, "%s %s: %s", role, port->name, type_name(port->tensor->type));
+        indices_print(text, &port->tensor->shape);
+        if (strcmp(port->name, port->tensor->name) != 0)
+            text_format(text, " = %s", port->tensor->name);
+        text_add(text, "\n");
+    }
+}
+
+void graph_print(Text *text, const Graph *graph) {
+    print_ports(text, "input", &graph->inputs);
+    list_each (stage, graph->stages) {
+        text_format(text, "%s: ", (*stage)->operator_name);
+        stage_print(text, *stage);
+        text_add(text, "\n");
+    }
+    print_ports(text, "output", &graph->outputs);
+}
