@@ -64,17 +64,13 @@ KT_LINKAGE KtContext *kt_context_open(const KtModel *model, const char *weights,
                  KT_MAX_THREADS, threads);
         return NULL;
     }
-    if (threads == 0) {
-        int available = kt_default_threads();
-        threads = available < model->threads ? available : model->threads;
-    }
     KtContext *context = calloc(1, sizeof *context + (size_t)model->place_count * sizeof(void *));
     if (!context) {
         snprintf(message.text, message.size, "no memory for a context");
         return NULL;
     }
     context->model = model;
-    context->threads = threads;
+    context->threads = threads ? threads : kt_default_threads();
     if (kt_context_start(context, weights, message))
         return context;
     kt_context_close(context);

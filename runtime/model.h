@@ -37,7 +37,6 @@ typedef struct {
     uint64_t weight_bytes;
     uint64_t hot_weight_bytes; // the start of the file, which every inference reads
     uint64_t workspace_bytes, shared_bytes, scratch_bytes;
-    int32_t threads; // that the kernels are scheduled for
     int32_t input_count, output_count, step_count, place_count;
     const KtPort *ports; // the inputs, then the outputs
     const KtStep *steps;
@@ -68,7 +67,7 @@ KT_LINKAGE void *kt_weights_open(const KtModel *model, const char *path, KtMessa
 
 typedef struct KtContext KtContext;
 
-// `threads` is 0 for the model's own count, or fewer if the process has fewer CPUs.
+// `threads` is 0 for kt_default_threads.
 KT_LINKAGE KtContext *kt_context_open(const KtModel *model, const char *weights, int threads,
                                       KtMessage message);
 KT_LINKAGE void kt_context_close(KtContext *context); // accepts NULL

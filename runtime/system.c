@@ -75,7 +75,8 @@ KT_LINKAGE int kt_cpu_quota(const char *membership, const char *mount) {
 KT_LINKAGE int kt_default_threads(void) {
     cpu_set_t mask[KT_MAX_CPUS / CPU_SETSIZE];
     int cpus = sched_getaffinity(0, sizeof mask, mask) == 0 ? CPU_COUNT_S(sizeof mask, mask) : 1;
-    return kt_fewer(cpus, kt_cpu_quota("/proc/self/cgroup", "/sys/fs/cgroup"));
+    return kt_fewer(kt_fewer(cpus, KT_MAX_THREADS),
+                    kt_cpu_quota("/proc/self/cgroup", "/sys/fs/cgroup"));
 }
 
 KT_LINKAGE const char *kt_missing_feature(const char *instruction_set) {

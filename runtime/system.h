@@ -9,6 +9,8 @@
 #define KT_LINKAGE
 #endif
 
+enum { KT_MAX_THREADS = 1024 };
+
 // The smaller of the affinity mask and the cgroup quota.
 KT_LINKAGE int kt_default_threads(void);
 

@@ -4,8 +4,6 @@
 
 #include "system.h"
 
-enum { KT_MAX_THREADS = 1024 };
-
 typedef struct KtTeam KtTeam;
 typedef void KtJob(KtTeam *team, int thread, void *argument);
 

@@ -29,6 +29,11 @@ typedef struct {
 bool package_check_name(const char *name, Error *error);
 bool package_check_destination(const char *folder, const char *name, Error *error);
 
+// As in the manifest: a plan's "inputs", "outputs", "flops" and "workspace_bytes", and one of its
+// tasks, which is appended to `list` and returned.
+void package_describe_plan(Tree *tree, const Plan *plan);
+Tree *package_describe_task(Tree *list, const Plan *plan, int number);
+
 // The kernels' loops, and every generated C file, for people to read.
 void package_print_loops(Text *text, const Blueprint *blueprint);
 void package_print_source(Text *text, const Blueprint *blueprint);
@@ -55,14 +60,18 @@ typedef struct {
     size_t bytes;
 } PackagePort;
 
+typedef List(PackagePort) PackagePortList;
+
+Type package_type_named(const char *name); // the inverse of type_name; 0 for an unknown name
+
 typedef struct {
-    List(PackagePort) inputs, outputs; // in the order of the graph's
-    int step_count;                    // the plan's calls
+    PackagePortList inputs, outputs; // in the order of the graph's
+    int step_count;                  // the plan's calls
     int threads;
     const Tree *manifest; // docs/deploying.md
 } PackageInfo;
 
-// `threads` is 0 for the count that the folder was built for, or fewer if the process has fewer.
+// `threads` is 0 for the smaller of the affinity mask and the cgroup quota.
 Package *package_load(const char *folder, int threads, Error *error);
 
 // Builds and loads a model for this process alone. It is quicker than a draft and leaves no file.

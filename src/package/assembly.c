@@ -1,0 +1,250 @@
+#include "package/assembly.h"
+
+#include "base/number.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { WEIGHT_ALIGNMENT = 64, HUGE_PAGE_BYTES = 2 << 20 };
+
+// Whether the task reads `input` at positions that come from data, as it does an embedding table.
+static bool is_looked_up(Arena *arena, const Task *task, const Tensor *input) {
+    list_each (stage, task->stages) {
+        ExprList nodes = expr_nodes(arena, (*stage)->body);
+        list_each (lookup, nodes) {
+            if ((*lookup)->kind != EXPR_LOOKUP)
+                continue;
+            ExprList inside = expr_nodes(arena, (*lookup)->args[1]);
+            list_each (load, inside) {
+                if ((*load)->tensor == input && expr_uses(*load, (*lookup)->index))
+                    return true;
+            }
+        }
+    }
+    return false;
+}
+
+static bool is_table(Arena *arena, const Task *task, const Argument *argument) {
+    return argument->kind == ARGUMENT_INPUT &&
+           is_looked_up(arena, task, task->inputs.at[argument->input]);
+}
+
+// A tensor with gaps spans more than it holds, and one that repeats elements less.
+static size_t bytes_held(const Tensor *tensor) {
+    int64_t dense = tensor_elements(tensor) * (int64_t)type_size(tensor->type);
+    return (size_t)min_of(dense, (int64_t)tensor_bytes(tensor));
+}
+
+static void count_traffic(Arena *arena, AssemblyKernel *entry) {
+    const Task *task = entry->kernel->task;
+    list_each (argument, entry->kernel->arguments) {
+        size_t bytes = bytes_held(argument->tensor);
+        if (is_table(arena, task, argument) && bytes > bytes_held(task->output))
+            bytes = bytes_held(task->output);
+        bool is_weight =
+            argument->kind == ARGUMENT_PREPARED ||
+            (argument->kind == ARGUMENT_INPUT && task->inputs.at[argument->input]->is_constant);
+        *(is_weight ? &entry->weight_bytes : &entry->activation_bytes) += bytes;
+    }
+}
+
+static void lower_task(Assembly *assembly, int number) {
+    const Blueprint *blueprint = assembly->blueprint;
+    Arena *arena = assembly->pool->arena;
+    const Task *task = blueprint->plan->tasks.at[number].task;
+    const Space *space = space_create(assembly->pool, task, blueprint->target, blueprint->threads);
+    Text schedule = {.arena = arena};
+    schedule_print(&schedule, space, &blueprint->schedules[number]);
+    AssemblyKernel entry = {
+        .kernel = kernel_lower(assembly->pool, space, &blueprint->schedules[number]),
+        .schedule = text_string(&schedule),
+        .symbol = arena_format(arena, "%s_%s_%d", blueprint->name, task->family, number),
+    };
+    count_traffic(arena, &entry);
+    list_push(arena, &assembly->kernels, entry);
+    if (assembly->shared_bytes < entry.kernel->shared_bytes)
+        assembly->shared_bytes = entry.kernel->shared_bytes;
+    if (assembly->scratch_bytes < entry.kernel->scratch_bytes)
+        assembly->scratch_bytes = entry.kernel->scratch_bytes;
+}
+
+// Finds the weights, each once however many calls use it.
+typedef struct {
+    Assembly *assembly;
+    Arena *arena;
+    Map digests; // of each constant tensor
+    Map by_recipe;
+    Text recipes;
+    List(Weight *) in_order_of_use;
+    List(Weight *) of_place; // NULL where a place is no weight
+} Collector;
+
+static const char *constant_digest(Collector *collector, const Tensor *tensor) {
+    const char *hex = map_get(&collector->digests, tensor);
+    if (!hex) {
+        Digest digest = hash_digest(tensor->data, tensor_bytes(tensor));
+        hex = arena_string(collector->arena, digest.hex);
+        map_put(&collector->digests, tensor, hex);
+    }
+    return hex;
+}
+
+// Equal recipes give equal bytes.
+static const char *weight_recipe(Collector *collector, const Call *call, const Argument *argument) {
+    Text recipe = {.arena = collector->arena};
+    const AssemblyKernel *entry = &collector->assembly->kernels.at[call->task];
+    const Task *task = entry->kernel->task;
+    text_format(&recipe, "%zu", tensor_bytes(argument->tensor));
+    if (argument->kind == ARGUMENT_PREPARED) {
+        text_format(&recipe, " %s %s %d", task->digest.hex, entry->schedule,
+                    (int)(argument - entry->kernel->arguments.at));
+    }
+    for (int i = 0; i < task->inputs.count; i++) {
+        bool is_read = argument->kind == ARGUMENT_PREPARED || i == argument->input;
+        if (is_read && call->inputs[i].home == HOME_CONSTANT)
+            text_format(&recipe, " %s", constant_digest(collector, call->inputs[i].tensor));
+    }
+    return text_string(&recipe);
+}
+
+static Weight *collect_weight(Collector *collector, const Call *call, const Argument *argument) {
+    const char *recipe = weight_recipe(collector, call, argument);
+    Weight *weight = map_get_named(&collector->by_recipe, recipe);
+    if (!weight) {
+        weight = arena_new(collector->assembly->pool->arena, Weight);
+        *weight = (Weight){call, argument, .bytes = tensor_bytes(argument->tensor)};
+        map_put_named(&collector->by_recipe, recipe, weight);
+        list_push(collector->arena, &collector->in_order_of_use, weight);
+    }
+    const Task *task = collector->assembly->kernels.at[call->task].kernel->task;
+    weight->is_hot = weight->is_hot || !is_table(collector->arena, task, argument);
+    text_format(&collector->recipes, "%s %d\n", recipe, weight->is_hot);
+    return weight;
+}
+
+static KtPlace runtime_place(const Graph *graph, const Place *place) {
+    switch (place->home) {
+    case HOME_INPUT: return (KtPlace){KT_FIRST_PORT + place->port, place->offset};
+    case HOME_OUTPUT:
+        return (KtPlace){KT_FIRST_PORT + graph->inputs.count + place->port, place->offset};
+    default: return (KtPlace){KT_WORKSPACE, place->offset};
+    }
+}
+
+static void collect_call(Collector *collector, const Call *call) {
+    Assembly *assembly = collector->assembly;
+    list_each (argument, assembly->kernels.at[call->task].kernel->arguments) {
+        const Place *place = argument->kind == ARGUMENT_INPUT    ? &call->inputs[argument->input]
+                             : argument->kind == ARGUMENT_OUTPUT ? &call->output
+                                                                 : NULL;
+        bool is_weight = !place || place->home == HOME_CONSTANT;
+        Weight *weight = is_weight ? collect_weight(collector, call, argument) : NULL;
+        list_push(collector->arena, &collector->of_place, weight);
+        list_push(assembly->pool->arena, &assembly->places,
+                  is_weight ? (KtPlace){KT_WEIGHTS, 0}
+                            : runtime_place(assembly->blueprint->plan->graph, place));
+    }
+}
+
+static void append_weights(Collector *collector, bool is_hot) {
+    Assembly *assembly = collector->assembly;
+    list_each (weight, collector->in_order_of_use) {
+        if ((*weight)->is_hot != is_hot)
+            continue;
+        (*weight)->offset = assembly->weight_bytes;
+        assembly->weight_bytes += (size_t)round_up((int64_t)(*weight)->bytes, WEIGHT_ALIGNMENT);
+        list_push(assembly->pool->arena, &assembly->weights, *weight);
+    }
+}
+
+static void place_arguments(Assembly *assembly) {
+    Arena *arena = arena_create();
+    Collector collector = {
+        assembly, arena, {.arena = arena}, {.arena = arena}, .recipes = {.arena = arena}};
+    text_format(&collector.recipes, "%d %s\n", GENERATOR_VERSION,
+                assembly->blueprint->target->isa->name);
+    list_each (call, assembly->blueprint->plan->calls)
+        collect_call(&collector, call);
+
+    assembly->weight_bytes = sizeof(KtWeightHeader);
+    append_weights(&collector, true);
+    assembly->hot_weight_bytes = assembly->weight_bytes;
+    append_weights(&collector, false);
+    for (int i = 0; i < collector.of_place.count; i++) {
+        if (collector.of_place.at[i])
+            assembly->places.at[i].offset = collector.of_place.at[i]->offset;
+    }
+    assembly->identity = hash_digest(collector.recipes.bytes, collector.recipes.size);
+    arena_destroy(arena);
+}
+
+Assembly *assembly_create(const Blueprint *blueprint) {
+    Pool *pool = pool_create(blueprint->plan->graph->pool);
+    Assembly *assembly = arena_new(pool->arena, Assembly);
+    *assembly = (Assembly){.blueprint = blueprint, .pool = pool};
+    for (int i = 0; i < blueprint->plan->tasks.count; i++)
+        lower_task(assembly, i);
+    place_arguments(assembly);
+    return assembly;
+}
+
+void assembly_destroy(Assembly *assembly) {
+    pool_destroy(assembly->pool);
+}
+
+static const void *weight_elements(Arena *arena, const Assembly *assembly, const Weight *weight) {
+    const Place *places = weight->call->inputs;
+    if (weight->argument->kind == ARGUMENT_INPUT)
+        return places[weight->argument->input].tensor->data;
+    const Kernel *kernel = assembly->kernels.at[weight->call->task].kernel;
+    const void **inputs = arena_array(arena, const void *, kernel->task->inputs.count);
+    for (int i = 0; i < kernel->task->inputs.count; i++)
+        inputs[i] = places[i].home == HOME_CONSTANT ? places[i].tensor->data : NULL;
+    void *buffer = arena_alloc(arena, weight->bytes);
+    kernel_prepare(kernel, weight->argument, inputs, buffer);
+    return buffer;
+}
+
+static bool write_padded(FILE *file, const void *bytes, size_t size) {
+    static const char zeros[WEIGHT_ALIGNMENT];
+    size_t padding = -size % WEIGHT_ALIGNMENT;
+    return size == 0 ||
+           (fwrite(bytes, 1, size, file) == size && fwrite(zeros, 1, padding, file) == padding);
+}
+
+// Returns 0, or the system's error number.
+static int stream_weights(const Assembly *assembly, FILE *file) {
+    KtWeightHeader header = {.version = KT_WEIGHT_VERSION, .bytes = assembly->weight_bytes};
+    memcpy(header.magic, KT_WEIGHT_MAGIC, sizeof header.magic);
+    memcpy(header.identity, assembly->identity.hex, sizeof header.identity);
+    int fault = write_padded(file, &header, sizeof header) ? 0 : errno;
+
+    const atomic_bool *is_cancelled = assembly->blueprint->is_cancelled;
+    Arena *arena = arena_create();
+    for (int i = 0; i < assembly->weights.count && !fault; i++) {
+        const Weight *weight = assembly->weights.at[i];
+        if (is_cancelled && atomic_load(is_cancelled))
+            fault = ECANCELED;
+        else if (!write_padded(file, weight_elements(arena, assembly, weight), weight->bytes))
+            fault = errno;
+        arena_reset(arena);
+    }
+    arena_destroy(arena);
+    return fault;
+}
+
+bool assembly_write_weights(const Assembly *assembly, const char *path, Error *error) {
+    FILE *file = fopen(path, "wbe");
+    if (!file)
+        return fail(error, "cannot write %s: %s", path, strerror(errno));
+
+    // What is written in whole huge pages is cached in them, and can be mapped as such.
+    Arena *arena = arena_create();
+    setvbuf(file, arena_alloc(arena, HUGE_PAGE_BYTES), _IOFBF, HUGE_PAGE_BYTES);
+    int fault = stream_weights(assembly, file);
+    if (fclose(file) != 0 && !fault)
+        fault = errno;
+    arena_destroy(arena);
+    return !fault || fail(error, "cannot write %s: %s", path, strerror(fault));
+}

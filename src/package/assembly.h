@@ -1,0 +1,37 @@
+// A blueprint made concrete: its kernels, and where every argument of every call lies.
+#pragma once
+
+#include "lower/kernel.h"
+#include "package/package.h"
+#include "runtime/model.h"
+
+typedef struct {
+    const Kernel *kernel;
+    const char *schedule; // its text
+    const char *symbol;
+    size_t weight_bytes, activation_bytes; // that one call must at least read or write
+} AssemblyKernel;
+
+// One tensor of the weight file.
+typedef struct {
+    const Call *call; // the first that uses it
+    const Argument *argument;
+    bool is_hot; // every inference reads all of it, unlike a table that is looked up
+    size_t offset, bytes;
+} Weight;
+
+typedef struct {
+    const Blueprint *blueprint;
+    Pool *pool;                   // owns the assembly
+    List(AssemblyKernel) kernels; // one for each task
+    List(KtPlace) places;         // the arguments of the first call, of the second, ...
+    List(Weight *) weights;       // in the file's order: the hot ones by first use, then the rest
+    size_t weight_bytes, hot_weight_bytes, shared_bytes, scratch_bytes;
+    Digest identity; // of the weights' values and layout
+} Assembly;
+
+Assembly *assembly_create(const Blueprint *blueprint);
+void assembly_destroy(Assembly *assembly);
+
+// Streams the weight file, one tensor at a time. Only reads the assembly.
+bool assembly_write_weights(const Assembly *assembly, const char *path, Error *error);

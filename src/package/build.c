@@ -1,0 +1,115 @@
+#include "package/build.h"
+
+#include "base/file.h"
+#include "measure/toolchain.h"
+#include "package/manifest.h"
+
+#include <pthread.h>
+
+typedef struct {
+    Arena *arena;
+    const Toolchain *toolchain;
+    const Assembly *assembly;
+    SourceList sources;
+    const char *folder;
+    bool is_standalone;
+} Builder;
+
+static bool write_sources(const Builder *builder, Error *error) {
+    if (!folder_make(path_join(builder->arena, builder->folder, "src/runtime"), error))
+        return false;
+    list_each (source, builder->sources) {
+        const char *path = path_join(builder->arena, builder->folder, source->path);
+        if (!file_write_text(path, source->text, error))
+            return false;
+    }
+    return true;
+}
+
+static Build object_build(const Builder *builder, const Source *source, const char *objects) {
+    Arena *arena = builder->arena;
+    Build build = {
+        .kind = BUILD_OBJECT,
+        .flags = source_flags(arena, builder->assembly, source->kind),
+        .output = arena_format(arena, "%s/%s.o", objects, path_name(source->path)),
+    };
+    if (builder->is_standalone)
+        list_push(arena, &build.flags, "-fvisibility=hidden");
+    list_push(arena, &build.flags, arena_format(arena, "-I%s/src/runtime", builder->folder));
+    list_push(arena, &build.inputs, path_join(arena, builder->folder, source->path));
+    return build;
+}
+
+// Does what the folder's Makefile does.
+static bool build_library(const Builder *builder, Error *error) {
+    Arena *arena = builder->arena;
+    const char *objects = path_join(arena, builder->folder, "objects");
+    const char *library = arena_format(arena, "lib%s.so", builder->assembly->blueprint->name);
+    Build link = {.kind = BUILD_LIBRARY, .output = path_join(arena, builder->folder, library)};
+    List(Build) builds = {0};
+    list_each (source, builder->sources) {
+        if (source->kind == SOURCE_INCLUDED || source->kind == SOURCE_MAKEFILE)
+            continue;
+        Build build = object_build(builder, source, objects);
+        list_push(arena, &builds, build);
+        list_push(arena, &link.inputs, build.output);
+    }
+    list_push(arena, &link.flags, arena_format(arena, "-Wl,-soname,%s", library));
+    words_add_all(arena, &link.inputs, (const char *const[]){"-lm", "-pthread", NULL});
+    bool is_built = folder_make(objects, error) &&
+                    toolchain_build(arena, builder->toolchain, builds.at, builds.count, error) &&
+                    toolchain_build(arena, builder->toolchain, &link, 1, error);
+    folder_remove(objects);
+    return is_built;
+}
+
+typedef struct {
+    const Assembly *assembly;
+    const char *path;
+    bool is_written;
+    Error error;
+} WeightWriter;
+
+static void *write_weights(void *argument) {
+    WeightWriter *writer = argument;
+    writer->is_written = assembly_write_weights(writer->assembly, writer->path, &writer->error);
+    return NULL;
+}
+
+// The weights are prepared while the compilers run.
+static bool build_binaries(const Builder *builder, Error *error) {
+    WeightWriter writer = {
+        .assembly = builder->assembly,
+        .path = arena_format(builder->arena, "%s/%s.weights", builder->folder,
+                             builder->assembly->blueprint->name),
+    };
+    pthread_t thread;
+    bool has_thread = pthread_create(&thread, NULL, write_weights, &writer) == 0;
+    bool is_built = build_library(builder, error);
+    if (has_thread)
+        pthread_join(thread, NULL);
+    else
+        write_weights(&writer);
+
+    const atomic_bool *is_cancelled = builder->assembly->blueprint->is_cancelled;
+    if (is_cancelled && atomic_load(is_cancelled))
+        return fail(error, "interrupted");
+    return is_built && (writer.is_written || fail(error, "%s", writer.error.message));
+}
+
+Tree *build_folder(const Blueprint *blueprint, const char *folder, bool is_standalone,
+                   Error *error) {
+    Builder builder = {.arena = arena_create(), .folder = folder, .is_standalone = is_standalone};
+    Tree *manifest = NULL;
+    if (package_check_name(blueprint->name, error) &&
+        (builder.toolchain = toolchain_find(builder.arena, NULL, error))) {
+        Assembly *assembly = assembly_create(blueprint);
+        builder.assembly = assembly;
+        builder.sources = sources_create(builder.arena, assembly, is_standalone);
+        if (write_sources(&builder, error) && build_binaries(&builder, error))
+            manifest = manifest_create(assembly, &builder.sources);
+        assembly_destroy(assembly);
+    }
+    arena_destroy(builder.arena);
+    return manifest;
+}

@@ -1,0 +1,193 @@
+// Loading a model's library and running it.
+//
+// An output folder is reached only through the functions of its NAME.h, which never change, so it
+// runs on the runtime that it was built with. A model that is built for this process alone is
+// only tables and kernels, and runs on the runtime that Kintune is linked with.
+#include "base/file.h"
+#include "package/build.h"
+#include "package/lock.h"
+#include "package/manifest.h"
+
+#include <dlfcn.h>
+#include <string.h>
+#include <sys/stat.h>
+
+typedef struct {
+    const KtPort *(*input)(int index);
+    const KtPort *(*output)(int index);
+    const char *(*step_node)(int index);
+    KtContext *(*open)(const char *weights, int threads, char *error, size_t error_size);
+    void (*close)(KtContext *context);
+    int (*profile)(KtContext *context, const void *const *inputs, void *const *outputs,
+                   double *step_seconds);
+    const char *(*error)(const KtContext *context);
+    int (*threads)(const KtContext *context);
+} Functions;
+
+struct Package {
+    Arena *arena;
+    Tree *manifest;
+    const char *name;
+    void *library;
+    Functions functions;
+    KtContext *context;
+    PackageInfo info;
+};
+
+Type package_type_named(const char *name) {
+    for (int type = TYPE_F32; type <= TYPE_BF16; type++) {
+        if (type_is_known(type) && strcmp(type_name(type), name) == 0)
+            return type;
+    }
+    return 0;
+}
+
+// dlopen hands back a library that it once loaded under the same path, even if the file has been
+// replaced since. So the path also spells the file's inode number, as a row of "./" and "/".
+static bool open_library(Package *package, const char *folder, Error *error) {
+    const char *path = arena_format(package->arena, "%s/lib%s.so", folder, package->name);
+    struct stat status;
+    if (stat(path, &status) != 0)
+        return fail(error, "cannot load %s: %s", path, strerror(errno));
+    Text unique = {.arena = package->arena};
+    text_format(&unique, "%s/", folder);
+    for (ino_t bits = status.st_ino; bits; bits /= 2)
+        text_add(&unique, bits % 2 ? "./" : "/");
+    text_add(&unique, path_name(path));
+    if ((package->library = dlopen(text_string(&unique), RTLD_NOW | RTLD_LOCAL)))
+        return true;
+    const char *reason = dlerror();
+    if (strncmp(reason, text_string(&unique), unique.size) == 0)
+        reason += unique.size + strspn(reason + unique.size, ": ");
+    return fail(error, "cannot load %s: %s", path, reason);
+}
+
+// `pointer` is the address of a function pointer or of a data pointer.
+static bool find_symbol(const Package *package, const char *suffix, void *pointer, Error *error) {
+    const char *name = arena_format(package->arena, "%s_%s", package->name, suffix);
+    void *address = dlsym(package->library, name);
+    memcpy(pointer, &address, sizeof address);
+    return address || fail(error, "lib%s.so has no symbol %s", package->name, name);
+}
+
+static bool add_port(Arena *arena, PackagePortList *ports, const KtPort *port, Error *error) {
+    PackagePort copy = {port->name, package_type_named(port->type), port->rank,
+                        .bytes = port->bytes};
+    if (!copy.type || port->rank > MAX_RANK)
+        return fail(error, "the tensor '%s' needs a later version of Kintune", port->name);
+    memcpy(copy.shape, port->shape, (size_t)port->rank * sizeof *port->shape);
+    list_push(arena, ports, copy);
+    return true;
+}
+
+static const char *weights_path(const Package *package, const char *folder) {
+    return arena_format(package->arena, "%s/%s.weights", folder, package->name);
+}
+
+static bool start_standalone(Package *package, const char *folder, int threads, Error *error) {
+    Functions *functions = &package->functions;
+    PackageInfo *info = &package->info;
+    bool is_sound = find_symbol(package, "input", &functions->input, error) &&
+                    find_symbol(package, "output", &functions->output, error) &&
+                    find_symbol(package, "step_node", &functions->step_node, error) &&
+                    find_symbol(package, "open", &functions->open, error) &&
+                    find_symbol(package, "close", &functions->close, error) &&
+                    find_symbol(package, "profile", &functions->profile, error) &&
+                    find_symbol(package, "error", &functions->error, error) &&
+                    find_symbol(package, "threads", &functions->threads, error);
+    for (int i = 0; is_sound && functions->input(i); i++)
+        is_sound = add_port(package->arena, &info->inputs, functions->input(i), error);
+    for (int i = 0; is_sound && functions->output(i); i++)
+        is_sound = add_port(package->arena, &info->outputs, functions->output(i), error);
+    if (!is_sound)
+        return false;
+    while (functions->step_node(info->step_count))
+        info->step_count++;
+    if (info->step_count != tree_count(tree_get(package->manifest, "steps")))
+        return fail(error, "the library and the manifest in %s are from different builds", folder);
+    package->context = functions->open(weights_path(package, folder), threads, error->message,
+                                       sizeof error->message);
+    return package->context;
+}
+
+static int profile_hosted(KtContext *context, const void *const *inputs, void *const *outputs,
+                          double *step_seconds) {
+    return !kt_context_run(context, inputs, outputs, step_seconds);
+}
+
+static bool start_hosted(Package *package, const char *folder, int threads, Error *error) {
+    const KtModel *model;
+    if (!find_symbol(package, "tables", &model, error))
+        return false;
+    for (int i = 0; i < model->input_count + model->output_count; i++) {
+        PackageInfo *info = &package->info;
+        PackagePortList *ports = i < model->input_count ? &info->inputs : &info->outputs;
+        if (!add_port(package->arena, ports, &model->ports[i], error))
+            return false;
+    }
+    package->info.step_count = model->step_count;
+    package->functions = (Functions){.close = kt_context_close,
+                                     .profile = profile_hosted,
+                                     .error = kt_context_error,
+                                     .threads = kt_context_threads};
+    package->context = kt_context_open(model, weights_path(package, folder), threads,
+                                       (KtMessage){error->message, sizeof error->message});
+    return package->context;
+}
+
+// Takes over the manifest, which is NULL if getting it failed.
+static Package *load(const char *folder, Tree *manifest, bool is_standalone, int threads,
+                     Error *error) {
+    if (!manifest)
+        return NULL;
+    Arena *arena = arena_create();
+    Package *package = arena_new(arena, Package);
+    *package = (Package){arena, manifest, tree_string(tree_get(manifest, "name")),
+                         .info.manifest = manifest};
+    if (!open_library(package, folder, error) ||
+        !(is_standalone ? start_standalone(package, folder, threads, error)
+                        : start_hosted(package, folder, threads, error))) {
+        package_destroy(package);
+        return NULL;
+    }
+    package->info.threads = package->functions.threads(package->context);
+    return package;
+}
+
+Package *package_load(const char *folder, int threads, Error *error) {
+    int lock = folder_lock(folder, LOCK_SH);
+    Package *package = load(folder, manifest_read(folder, error), true, threads, error);
+    folder_unlock(lock);
+    return package;
+}
+
+Package *package_create(const Blueprint *blueprint, Error *error) {
+    Arena *arena = arena_create();
+    const char *folder = folder_temporary(arena, error);
+    Tree *manifest = folder ? build_folder(blueprint, folder, false, error) : NULL;
+    Package *package = load(folder, manifest, false, blueprint->threads, error);
+    arena_destroy(arena);
+    return package;
+}
+
+void package_destroy(Package *package) {
+    if (!package)
+        return;
+    if (package->context)
+        package->functions.close(package->context);
+    if (package->library)
+        dlclose(package->library);
+    tree_destroy(package->manifest);
+    arena_destroy(package->arena);
+}
+
+const PackageInfo *package_info(const Package *package) {
+    return &package->info;
+}
+
+bool package_run(Package *package, const void *const *inputs, void *const *outputs,
+                 double *step_seconds, Error *error) {
+    if (package->functions.profile(package->context, inputs, outputs, step_seconds) == 0)
+        return true;
+    return fail(error, "%s", package->functions.error(package->context));
+}

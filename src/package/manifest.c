@@ -1,0 +1,143 @@
+#include "package/manifest.h"
+
+#include "base/file.h"
+
+#include <string.h>
+
+static void put_tensor(Tree *tree, const Tensor *tensor) {
+    tree_put_string(tree, "type", type_name(tensor->type));
+    Tree *shape = tree_put_list(tree, "shape");
+    for (int i = 0; i < tensor->shape.count; i++)
+        tree_put_integer(shape, NULL, index_value(tensor->shape.at[i]));
+}
+
+static void put_ports(Tree *list, const PortList *ports) {
+    list_each (port, *ports) {
+        Tree *entry = tree_put_object(list, NULL);
+        tree_put_string(entry, "name", port->name);
+        put_tensor(entry, port->tensor);
+    }
+}
+
+void package_describe_plan(Tree *tree, const Plan *plan) {
+    put_ports(tree_put_list(tree, "inputs"), &plan->graph->inputs);
+    put_ports(tree_put_list(tree, "outputs"), &plan->graph->outputs);
+    double flops = 0;
+    list_each (entry, plan->tasks)
+        flops += entry->count * entry->task->flops;
+    tree_put_number(tree, "flops", flops);
+    tree_put_integer(tree, "workspace_bytes", (int64_t)plan->workspace_bytes);
+}
+
+Tree *package_describe_task(Tree *list, const Plan *plan, int number) {
+    const Task *task = plan->tasks.at[number].task;
+    const Call *first = plan->calls.at;
+    while (first->task != number)
+        first++;
+    Tree *entry = tree_put_object(list, NULL);
+    tree_put_string(entry, "digest", task->digest.hex);
+    tree_put_string(entry, "family", task->family);
+    tree_put_string(entry, "class", task->kernel_class);
+    tree_put_string(entry, "node", first->node);
+    put_tensor(entry, task->output);
+    tree_put_integer(entry, "count", plan->tasks.at[number].count);
+    tree_put_number(entry, "flops", task->flops);
+    return entry;
+}
+
+static void put_kernels(Tree *list, const Assembly *assembly) {
+    for (int i = 0; i < assembly->kernels.count; i++) {
+        const AssemblyKernel *kernel = &assembly->kernels.at[i];
+        Tree *entry = package_describe_task(list, assembly->blueprint->plan, i);
+        tree_put_string(entry, "schedule", kernel->schedule);
+        tree_put_string(entry, "symbol", kernel->symbol);
+        tree_put_integer(entry, "phases", kernel->kernel->phases.count);
+        tree_put_integer(entry, "weight_bytes", (int64_t)kernel->weight_bytes);
+        tree_put_integer(entry, "activation_bytes", (int64_t)kernel->activation_bytes);
+    }
+}
+
+static void put_files(Tree *list, const Assembly *assembly, const SourceList *sources) {
+    Arena *arena = assembly->pool->arena;
+    list_each (source, *sources)
+        tree_put_string(list, NULL, source->path);
+    tree_put_string(list, NULL, arena_format(arena, "%s.weights", assembly->blueprint->name));
+    tree_put_string(list, NULL, arena_format(arena, "lib%s.so", assembly->blueprint->name));
+}
+
+Tree *manifest_create(const Assembly *assembly, const SourceList *sources) {
+    const Blueprint *blueprint = assembly->blueprint;
+    Tree *manifest = tree_create();
+    tree_put_integer(manifest, "format", MANIFEST_FORMAT);
+    tree_put_string(manifest, "kintune", KINTUNE_VERSION);
+    tree_put_integer(manifest, "generator", GENERATOR_VERSION);
+    tree_put_string(manifest, "name", blueprint->name);
+    tree_put_string(manifest, "target", blueprint->target->isa->name);
+    tree_put_integer(manifest, "threads", blueprint->threads);
+    tree_put_copy(manifest, "origin", blueprint->origin);
+    package_describe_plan(manifest, blueprint->plan);
+    tree_put_integer(manifest, "shared_bytes", (int64_t)assembly->shared_bytes);
+    tree_put_integer(manifest, "scratch_bytes", (int64_t)assembly->scratch_bytes);
+    tree_put_integer(manifest, "weight_bytes", (int64_t)assembly->weight_bytes);
+    tree_put_integer(manifest, "hot_weight_bytes", (int64_t)assembly->hot_weight_bytes);
+    tree_put_string(manifest, "identity", assembly->identity.hex);
+    put_kernels(tree_put_list(manifest, "kernels"), assembly);
+    Tree *steps = tree_put_list(manifest, "steps");
+    list_each (call, blueprint->plan->calls)
+        tree_put_integer(steps, NULL, call->task);
+    put_files(tree_put_list(manifest, "files"), assembly, sources);
+    return manifest;
+}
+
+static bool check_manifest(const Tree *manifest, const char *path, Error *error) {
+    const char *version = tree_string(tree_get(manifest, "kintune"));
+    int64_t format = tree_integer(tree_get(manifest, "format"));
+    if (!version || format < 1)
+        return fail(error, "%s is not Kintune's", path);
+    if (format > MANIFEST_FORMAT) {
+        return fail(error,
+                    "%s was written by Kintune %s in format %lld, and this version reads "
+                    "format %d: upgrade Kintune",
+                    path, version, (long long)format, MANIFEST_FORMAT);
+    }
+    const char *name = tree_string(tree_get(manifest, "name"));
+    if (!name || !package_check_name(name, error))
+        return fail(error, "%s is damaged: it has no valid \"name\"", path);
+    return true;
+}
+
+Tree *manifest_read(const char *folder, Error *error) {
+    Arena *arena = arena_create();
+    const char *path = path_join(arena, folder, MANIFEST_NAME);
+    Tree *manifest = NULL;
+    if (!file_exists(folder))
+        error_set(error, "%s does not exist", folder);
+    else if (!file_is_folder(folder))
+        error_set(error, "%s is not an output folder: make one with `kintune compile`", folder);
+    else if (!file_exists(path))
+        error_set(error, "%s is not an output folder: it has no " MANIFEST_NAME, folder);
+    else
+        manifest = tree_read(path, error);
+    if (manifest && !check_manifest(manifest, path, error)) {
+        tree_destroy(manifest);
+        manifest = NULL;
+    }
+    arena_destroy(arena);
+    return manifest;
+}
+
+bool package_check_name(const char *name, Error *error) {
+    static const char letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+    bool is_valid = *name && strchr(letters, *name) && strlen(name) <= 64;
+    for (const char *c = name; *c; c++)
+        is_valid = is_valid && (strchr(letters, *c) || strchr("0123456789_", *c));
+    if (!is_valid) {
+        return fail(error,
+                    "the name '%s' cannot begin C symbols: use a letter, then up to 63 "
+                    "letters, digits and underscores",
+                    name);
+    }
+    if (strcmp(name, "kintune") == 0 || strcmp(name, "kt") == 0 || strncmp(name, "kt_", 3) == 0)
+        return fail(error, "the name '%s' is taken by Kintune's own symbols", name);
+    return true;
+}

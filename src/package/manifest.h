@@ -1,0 +1,14 @@
+// manifest.json, which docs/deploying.md describes.
+#pragma once
+
+#include "package/source.h"
+
+#define MANIFEST_NAME "manifest.json"
+
+// Goes up only if a reader of the last format could not load the folder. New members leave it.
+enum { MANIFEST_FORMAT = 1 };
+
+Tree *manifest_create(const Assembly *assembly, const SourceList *sources);
+
+// Fails on a file that is not Kintune's, or is of a later format.
+Tree *manifest_read(const char *folder, Error *error);

@@ -1,0 +1,28 @@
+// The text files of an output folder, apart from its manifest. They depend on the blueprint alone,
+// and not on the machine that writes them.
+#pragma once
+
+#include "base/process.h"
+#include "package/assembly.h"
+
+typedef enum {
+    SOURCE_KERNELS,
+    SOURCE_TABLES,  // defines the KtModel NAME_tables
+    SOURCE_LIBRARY, // the runtime behind the functions of NAME.h
+    SOURCE_INCLUDED,
+    SOURCE_MAKEFILE,
+} SourceKind;
+
+typedef struct {
+    SourceKind kind;
+    const char *path; // inside the output folder
+    const char *text;
+} Source;
+
+typedef List(Source) SourceList;
+
+// The files that take longest to compile come first. Unless `is_standalone`, they are only those
+// that a process needs which has the runtime already.
+SourceList sources_create(Arena *arena, const Assembly *assembly, bool is_standalone);
+
+Words source_flags(Arena *arena, const Assembly *assembly, SourceKind kind);
