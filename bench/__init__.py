@@ -1,0 +1,1 @@
+"""Kintune's benchmarks. `bench/run --help` lists them; docs/performance.md gives the method."""

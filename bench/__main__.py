@@ -1,0 +1,96 @@
+"""Kintune's benchmarks. Each exports the models that it lacks, and prints Markdown tables."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from bench import agreement, catalog, report, speed
+from bench.catalog import Model
+from bench.workspace import Workspace
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def model_named(name: str) -> Model:
+    if name not in catalog.BY_NAME:
+        raise argparse.ArgumentTypeError(f"choose from {', '.join(catalog.BY_NAME)}")
+    return catalog.BY_NAME[name]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("bench/run", description=__doc__)
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, summary: str, takes_models: bool = True) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=summary)
+        if takes_models:
+            sub.add_argument("models", nargs="*", type=model_named, metavar="MODEL")
+        sub.add_argument("--folder", type=Path, help="for models, builds and results")
+        sub.add_argument("--build", type=Path, help="an existing build of Kintune")
+        sub.add_argument("--env", help="an existing virtual environment")
+        sub.add_argument("--resume", action="store_true", help="keep the rows measured before")
+        sub.set_defaults(folder=ROOT / "build-bench", build=ROOT / "build")
+        return sub
+
+    command("export", "Only export the models")
+    command("agreement", "Compare outputs with ONNX Runtime's")
+    command("scaling", "Compile time against the number of nodes", takes_models=False)
+    timed = command("speed", "Latency beside ONNX Runtime and OpenVINO")
+    timed.add_argument("--threads", type=int, nargs="+", default=[1, 2], help="default: 1 2")
+    timed.add_argument("--time", type=int, default=120, help="seconds of tuning; default: 120")
+    timed.add_argument(
+        "--short-time", type=int, default=20, help="the same for batch 8 and x86-64-v3; default: 20"
+    )
+    timed.add_argument("--rounds", type=int, help="rounds of timing; default: 7")
+    timed.add_argument("--quick", action="store_true", help="untuned only, batch 1, 3 rounds")
+    arguments = parser.parse_args()
+    if getattr(arguments, "rounds", None) is not None and arguments.rounds < 2:
+        parser.error("--rounds must be at least 2")
+    return arguments
+
+
+def run_speed(workspace: Workspace, arguments: argparse.Namespace) -> bool:
+    if arguments.quick:
+        settings = speed.Settings(arguments.threads, arguments.rounds or 3, 0, 0)
+        models = catalog.TIMED
+    else:
+        times = (arguments.time, arguments.short_time)
+        settings = speed.Settings(arguments.threads, arguments.rounds or 7, *times)
+        models = catalog.TIMED + catalog.BATCHED
+    rows = speed.measure_all(workspace, settings, arguments.models or models)
+    text = report.markdown(rows)
+    workspace.result_path(f"{settings.benchmark}.md").write_text(text)
+    print(text, end="")
+    if charted := [row for row in rows if row["batch"] == 1 and "tuned" in row.get("builds", ())]:
+        from bench import chart  # slow to import
+
+        chart.draw(charted, workspace.result_path("speed.svg"))
+    return not any("failure" in row for row in rows)
+
+
+def run(workspace: Workspace, arguments: argparse.Namespace) -> bool:
+    match arguments.command:
+        case "speed":
+            return run_speed(workspace, arguments)
+        case "agreement":
+            return agreement.main(workspace, arguments.models or catalog.ALL)
+        case "scaling":
+            from bench import scaling  # slow to import
+
+            return scaling.main(workspace)
+    for model in arguments.models or catalog.ALL:
+        print(workspace.files(model).onnx)
+    return True
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    build = arguments.build.resolve()
+    os.environ["KINTUNE_LIBRARY"] = str(build / "libkintune.so")
+    workspace = Workspace(arguments.folder.resolve(), build / "kintune", arguments.resume)
+    return 0 if run(workspace, arguments) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,108 @@
+"""The models that the benchmarks use, and where their files lie."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Arrays = dict[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Model:
+    """One ONNX file: a network, and the way it is exported."""
+
+    name: str
+    title: str
+    # "timm:NAME", "torchvision:NAME" and "config:NAME" have random weights; "timm-hub:ID" and
+    # "hub:ID" are pretrained; "file:ID" is an ONNX file as published on Hugging Face.
+    source: str
+    batch: int = 1
+    image_size: int = 224
+    exporter: Literal["torchscript", "dynamo"] = "torchscript"
+    # Leaves batch and sequence length free and uses PyTorch's fused attention, as general-purpose
+    # exports do. Timed models have fixed shapes and plain attention, which the peers fuse best.
+    free_dims: bool = False
+    tolerance: float = 1e-3  # allowed error, as a share of the largest output
+
+
+@dataclass(frozen=True)
+class Files:
+    """An exported model. `expected` holds ONNX Runtime's outputs, and is written last."""
+
+    onnx: Path
+    inputs: Path
+    expected: Path
+
+    @staticmethod
+    def of(model: Model, folder: Path) -> "Files":
+        suffixes = (".onnx", ".npz", ".expected.npz")
+        return Files(*(folder / "models" / (model.name + suffix) for suffix in suffixes))
+
+    def size(self) -> int:
+        """Bytes of the model, external data included."""
+        return sum(path.stat().st_size for path in self.onnx.parent.glob(self.onnx.name + "*"))
+
+
+def load_arrays(path: Path) -> Arrays:
+    with np.load(path) as archive:
+        return dict(archive)
+
+
+def both_exporters(name: str, title: str, source: str) -> list[Model]:
+    return [
+        Model(f"{name}_torchscript", f"{title}, TorchScript", source, free_dims=True),
+        Model(f"{name}_dynamo", f"{title}, dynamo", source, exporter="dynamo", free_dims=True),
+    ]
+
+
+RESNET50 = "timm-hub:resnet50.a1_in1k"
+MINILM = "hub:sentence-transformers/all-MiniLM-L6-v2"
+BERT = "hub:google-bert/bert-base-uncased"
+GPT2 = "hub:openai-community/gpt2"
+VIT = "hub:google/vit-base-patch16-224"
+
+TIMED = [
+    Model("resnet18", "ResNet-18", "timm-hub:resnet18.a1_in1k", tolerance=1e-4),
+    Model("resnet50", "ResNet-50", RESNET50, tolerance=1e-4),
+    Model("mobilenet_v2", "MobileNetV2", "torchvision:mobilenet_v2", tolerance=1e-4),
+    Model("efficientnet_b0", "EfficientNet-B0", "torchvision:efficientnet_b0"),
+    Model("googlenet", "GoogLeNet", "torchvision:googlenet"),
+    Model("minilm", "MiniLM-L6", MINILM),
+    Model("bert_base", "BERT-base", BERT),
+    Model("gpt2", "GPT-2", GPT2),
+    Model("vit_base", "ViT-base", VIT),
+]
+
+BATCHED = [
+    Model("resnet50_batch8", "ResNet-50, batch 8", RESNET50, batch=8, tolerance=1e-4),
+    Model("minilm_batch8", "MiniLM-L6, batch 8", MINILM, batch=8),
+]
+
+EVERYDAY = [
+    Model("minilm_xenova", "MiniLM-L6, Xenova", "file:Xenova/all-MiniLM-L6-v2", free_dims=True),
+    *both_exporters("bert_base", "BERT-base", BERT),
+    *both_exporters("roberta_base", "RoBERTa-base", "hub:FacebookAI/roberta-base"),
+    *both_exporters("gpt2", "GPT-2", GPT2),
+    *both_exporters("vit_base", "ViT-base", VIT),
+    Model("resnet18_dynamo", "ResNet-18, dynamo", TIMED[0].source, exporter="dynamo"),
+]
+
+# The rest of the models in the FamilySeer and Transfer-Tuning papers.
+PAPERS = [
+    Model("alexnet", "AlexNet", "torchvision:alexnet"),
+    Model("vgg16", "VGG-16", "torchvision:vgg16"),
+    Model("mobilenet_v1", "MobileNet", "timm:mobilenetv1_100"),
+    Model("mnasnet", "MnasNet", "torchvision:mnasnet1_0"),
+    Model("efficientnet_b4", "EfficientNet-B4", "torchvision:efficientnet_b4", image_size=380),
+    Model("resnet152_v2", "ResNet-152 v2", "timm:resnetv2_152"),
+    Model("mobilebert", "MobileBERT", "config:mobilebert"),
+    Model("bert_large", "BERT-Large", "config:bert-large"),
+    Model("roberta_large", "RoBERTa-Large", "config:roberta-large"),
+    Model("vit_huge", "ViT-Huge", "config:vit-huge"),
+]
+
+ALL = TIMED + BATCHED + EVERYDAY + PAPERS
+BY_NAME = {model.name: model for model in ALL}

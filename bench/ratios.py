@@ -1,0 +1,40 @@
+"""The statistics of a measured row. A ratio above one means that Kintune is faster."""
+
+import statistics
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from bench.engines import PEERS
+from bench.workspace import Row
+
+FASTER = "faster"  # stands for whichever peer is faster in a row
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """The median and the quartiles over the rounds."""
+
+    low: float
+    median: float
+    high: float
+
+
+def latency(row: Row, engine: str) -> float:
+    return float(statistics.median(row["milliseconds"][engine]))
+
+
+def ratio(row: Row, build: str, peer: str) -> Ratio:
+    """Compares blocks of the same round, so that slow drifts of the machine cancel."""
+    if peer == FASTER:
+        return min((ratio(row, build, other) for other in PEERS), key=lambda r: r.median)
+    pairs = zip(row["milliseconds"][peer], row["milliseconds"][build], strict=True)
+    ratios = [theirs / ours for theirs, ours in pairs]
+    return Ratio(*statistics.quantiles(ratios, n=4, method="inclusive"))
+
+
+def mean_ratio(rows: Iterable[Row], build: str, peer: str) -> float:
+    return statistics.geometric_mean(ratio(row, build, peer).median for row in rows)
+
+
+def share_of_peak(profile: Row) -> float:
+    return float(profile["flops"] / (1e6 * profile["median_ms"]) / profile["peak_gflops"])

@@ -1,0 +1,84 @@
+"""The folder that holds models, builds and results, and the program under test."""
+
+import json
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bench import process
+from bench.catalog import Files, Model, load_arrays
+
+Row = dict[str, Any]
+
+
+def export_model(model: Model, files: Files) -> None:
+    from bench.export import export  # PyTorch stays out of every other process
+
+    export(model, files)
+
+
+def shape_options(model: Model, files: Files) -> list[str]:
+    """What fixes the free dimensions of a model to those of its sample inputs."""
+    if not model.free_dims:
+        return []
+    options = []
+    for name, array in load_arrays(files.inputs).items():
+        options += ["--shape", f"{name}:{'x'.join(map(str, array.shape))}"]
+    return options
+
+
+@dataclass(frozen=True)
+class Workspace:
+    folder: Path
+    program: Path
+    resume: bool
+
+    def files(self, model: Model) -> Files:
+        """Exports the model unless it is there."""
+        files = Files.of(model, self.folder)
+        if not files.expected.exists():
+            print(f"Exporting {model.title}", file=sys.stderr)
+            process.in_fresh_process(export_model, model, files)
+        return files
+
+    def kintune(self, *arguments: object) -> tuple[dict[str, Any], process.Finished]:
+        """Runs a command, with nothing cached from earlier ones, and returns its report."""
+        with tempfile.TemporaryDirectory() as cache:
+            command = (self.program, *arguments, "--json")
+            finished = process.run("env", f"XDG_CACHE_HOME={cache}", *command)
+        return json.loads(finished.output), finished
+
+    def scratch(self, *name: str) -> Path:
+        """An empty folder."""
+        path = self.folder.joinpath("builds", *name)
+        shutil.rmtree(path, ignore_errors=True)
+        path.mkdir(parents=True)
+        return path
+
+    def result_path(self, *name: str) -> Path:
+        path = self.folder.joinpath("results", *name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path
+
+    def row(self, benchmark: str, name: str, measure: Callable[[], Row]) -> Row:
+        """Measures a row and saves it, or when resuming takes the saved one.
+
+        A row that fails has only the key "failure", and is not saved.
+        """
+        path = self.result_path(benchmark, name + ".json")
+        if self.resume and path.exists():
+            return dict(json.loads(path.read_text()))
+        path.unlink(missing_ok=True)
+        try:
+            row = measure()
+        except process.BenchError as error:
+            print(f"{name}: {error}", file=sys.stderr)
+            return {"failure": str(error)}
+        partial = path.with_suffix(".partial")
+        partial.write_text(json.dumps(row, indent=1))
+        partial.replace(path)
+        return row
