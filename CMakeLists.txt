@@ -38,12 +38,20 @@ add_custom_command(
   DEPENDS ${embedded} cmake/embed.cmake
   VERBATIM)
 
+find_program(PROTOC_C protoc-c REQUIRED)
+add_custom_command(
+  OUTPUT onnx_schema.pb-c.c onnx_schema.pb-c.h
+  COMMAND ${PROTOC_C} --proto_path=${PROJECT_SOURCE_DIR}/src/formats --c_out=. onnx_schema.proto
+  DEPENDS src/formats/onnx_schema.proto
+  VERBATIM)
+
 # Everything behind the public header. Tests link it directly.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER core_sources EXCLUDE REGEX "/src/(api|cli)/[^/]*$")
 set(runtime_sources runtime/context.c runtime/system.c runtime/team.c runtime/weights.c)
-add_library(core STATIC ${core_sources} ${runtime_sources} embedded_files.c)
+add_library(core STATIC ${core_sources} ${runtime_sources} embedded_files.c onnx_schema.pb-c.c)
 target_include_directories(core PUBLIC src ${PROJECT_SOURCE_DIR})
+target_include_directories(core SYSTEM PRIVATE ${PROJECT_BINARY_DIR})
 target_link_libraries(core PUBLIC PkgConfig::LIBRARIES Threads::Threads m ${CMAKE_DL_LIBS})
 
 if(KINTUNE_TESTS)

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "compute/scalar.h"
 #include "index/index.h"
+#include "ops/limits.h"
 
 // Dense, row-major, in the machine's byte order, and aligned for its type.
 typedef struct {
@@ -16,8 +17,8 @@ typedef struct {
 
 typedef List(Array) ArrayList;
 
-// The most elements of any array or tensor from a user's file, so that sizes cannot overflow.
-#define MAX_ELEMENTS ((int64_t)1 << 40)
+// Whether the rank is at most MAX_RANK, no size is negative and there are at most MAX_ELEMENTS.
+bool array_check_shape(const int64_t *shape, size_t rank, Error *error);
 
 int64_t array_elements(const Array *array);
 size_t array_bytes(const Array *array);

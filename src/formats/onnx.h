@@ -37,8 +37,9 @@ typedef struct {
 } FixedDimension;
 
 // A zeroed value is the defaults. A name that the model lacks, and a size that contradicts the
-// model or another option, are errors. A size given for one input fixes that named dimension in
-// the others. A leading dimension that is still free is 1, with a note; any other is an error.
+// model or a fixed dimension, are errors. A size given for one input fixes that named dimension in
+// those that have no shape given. A leading dimension that is still free is 1, with a note; any
+// other is an error.
 typedef struct {
     List(FixedShape) shapes;
     List(FixedDimension) dimensions;

@@ -1,0 +1,76 @@
+#include "formats/onnx.h"
+
+#include "base/file.h"
+#include "formats/onnx_importer.h"
+
+bool onnx_read_interface(Arena *arena, const char *path, OnnxInterface *interface, Error *error) {
+    Arena *parsed = arena_create();
+    const Onnx__Model *model = message_read_model(parsed, path, error);
+    if (model)
+        *interface = describe_interface(arena, model);
+    arena_destroy(parsed);
+    return model != NULL;
+}
+
+static bool import_output(Scope *scope, const Onnx__Declaration *output) {
+    Importer *importer = scope->importer;
+    Value value;
+    if (!scope_find(scope, output->name, &value))
+        return false;
+    if (!value.tensor)
+        return fail(importer->error, "it is not a tensor; other kinds are not supported");
+    int declared = output->type && output->type->tensor ? output->type->tensor->element : 0;
+    if (declared && declared != (int)value.type)
+        return fail(importer->error, "it is declared as %s, but computed as %s",
+                    message_type_name(importer->scratch, declared), type_name(value.type));
+    graph_add_output(importer->graph, output->name, value_as_stored(importer->graph, value));
+    return true;
+}
+
+static bool import_model(Importer *importer) {
+    const Onnx__Model *model = importer->model;
+    const Onnx__Graph *graph = model->graph;
+    Scope scope = {
+        .importer = importer,
+        .values = {.arena = importer->scratch},
+        .opsets = {model->opsets, model->n_opsets},
+    };
+    importer_index_functions(importer);
+    if (!check_supported(&scope, graph) || !import_inputs(&scope) ||
+        !scope_add_initializers(&scope, graph) ||
+        !import_nodes(&scope, graph->nodes, graph->n_nodes))
+        return false;
+    for (size_t i = 0; i < graph->n_outputs; i++) {
+        if (!import_output(&scope, graph->outputs[i])) {
+            error_prefix(importer->error, "the output '%s'", graph->outputs[i]->name);
+            return false;
+        }
+    }
+    return graph->n_outputs > 0 || fail(importer->error, "the model has no outputs");
+}
+
+Graph *onnx_import(Pool *pool, const char *path, const OnnxOptions *options,
+                   OnnxObstacles *obstacles, Error *error) {
+    OnnxObstacles unwanted;
+    obstacles = obstacles ? obstacles : &unwanted;
+    *obstacles = (OnnxObstacles){0};
+    // The parsed model stays in the pool, because the graph uses its names and weights in place.
+    const Onnx__Model *model = message_read_model(pool->arena, path, error);
+    if (!model)
+        return NULL;
+    Arena *scratch = arena_create();
+    Importer importer = {
+        .graph = graph_create(pool),
+        .scratch = scratch,
+        .model = model,
+        .options = options ? options : &(OnnxOptions){0},
+        .obstacles = obstacles,
+        .files = {path_folder(scratch, path), {.arena = scratch}},
+        .functions = {.arena = scratch},
+        .subgraphs = {.arena = scratch},
+        .error = error,
+    };
+    bool is_imported = import_model(&importer);
+    arena_destroy(scratch);
+    return is_imported ? importer.graph : NULL;
+}

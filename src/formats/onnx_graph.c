@@ -1,0 +1,233 @@
+// Walks a graph's nodes in order, and keeps what each name stands for.
+#include "formats/onnx_importer.h"
+
+#include <string.h>
+
+// An initializer is read when it is first used, so an unused one may be of any type.
+typedef struct {
+    Value value;
+    const Onnx__Tensor *unread;
+} Binding;
+
+static bool count_node(Importer *importer) {
+    return ++importer->node_count <= MAX_NODES ||
+           fail(importer->error, "the model expands to more than %d nodes", MAX_NODES);
+}
+
+bool scope_nest(Scope *inner, const Scope *outer) {
+    if (!count_node(outer->importer))
+        return false;
+    *inner = *outer;
+    inner->outer = outer;
+    inner->values = (Map){.arena = outer->importer->scratch};
+    return ++inner->depth <= MAX_NESTING ||
+           fail(outer->importer->error, "functions and sub-graphs nest more than %d deep",
+                MAX_NESTING);
+}
+
+static void add_binding(Scope *scope, const char *name, Binding binding) {
+    map_put_named(&scope->values, name,
+                  arena_copy(scope->importer->scratch, &binding, sizeof binding));
+}
+
+bool scope_define(Scope *scope, const char *name, Value value) {
+    if (!*name)
+        return true;
+    if (map_get_named(&scope->values, name))
+        return fail(scope->importer->error, "'%s' is defined twice", name);
+    add_binding(scope, name, (Binding){.value = value});
+    return true;
+}
+
+bool scope_add_initializers(Scope *scope, const Onnx__Graph *graph) {
+    if (graph->n_sparse_initializers)
+        return fail(scope->importer->error, "sparse initializers are not supported");
+    for (size_t i = 0; i < graph->n_initializers; i++) {
+        const Onnx__Tensor *tensor = graph->initializers[i];
+        const Binding *earlier = map_get_named(&scope->values, tensor->name);
+        if (earlier && earlier->unread)
+            return fail(scope->importer->error, "'%s' is defined twice", tensor->name);
+        if (!earlier)
+            add_binding(scope, tensor->name, (Binding){.unread = tensor});
+    }
+    return true;
+}
+
+Value importer_constant(Importer *importer, const Array *array) {
+    Graph *graph = importer->graph;
+    Indices shape = indices_of_numbers(graph->pool, array->shape, array->rank);
+    return value_of_tensor(
+        graph, graph_add_constant(graph, array->name, array->type, &shape, array->data));
+}
+
+static bool import_tensor(Importer *importer, const Onnx__Tensor *tensor, const char *name,
+                          Value *value) {
+    Array array;
+    if (!message_tensor(importer->graph->pool->arena, tensor, &importer->files, &array,
+                        importer->error)) {
+        error_prefix(importer->error, "the tensor '%s'", name);
+        return false;
+    }
+    array.name = name;
+    *value = importer_constant(importer, &array);
+    return true;
+}
+
+bool scope_find(const Scope *scope, const char *name, Value *value) {
+    Importer *importer = scope->importer;
+    *value = (Value){0};
+    if (!*name)
+        return true;
+    Binding *binding = NULL;
+    for (; scope && !binding; scope = scope->outer)
+        binding = map_get_named(&scope->values, name);
+    if (!binding)
+        return fail(importer->error,
+                    "'%s' is not an input, an initializer or an earlier node's output", name);
+    if (binding->unread &&
+        !import_tensor(importer, binding->unread, binding->unread->name, &binding->value))
+        return false;
+    binding->unread = NULL;
+    *value = binding->value;
+    return true;
+}
+
+const Onnx__Attribute *scope_resolve(const Scope *scope, const Onnx__Attribute *attribute) {
+    return *attribute->parameter ? map_get_named(&scope->arguments, attribute->parameter)
+                                 : attribute;
+}
+
+static Attribute plain_attribute(const Onnx__Attribute *from) {
+    switch (from->kind) {
+    case ONNX__ATTRIBUTE__KIND__INT:
+        return (Attribute){.kind = ATTRIBUTE_INT, .count = 1, .ints = &from->i};
+    case ONNX__ATTRIBUTE__KIND__INTS:
+        return (Attribute){.kind = ATTRIBUTE_INTS,
+                           .count = (int)from->n_ints,
+                           .ints = from->n_ints ? from->ints : &from->i};
+    case ONNX__ATTRIBUTE__KIND__FLOAT:
+        return (Attribute){.kind = ATTRIBUTE_FLOAT, .count = 1, .floats = &from->f};
+    case ONNX__ATTRIBUTE__KIND__FLOATS:
+        return (Attribute){.kind = ATTRIBUTE_FLOATS,
+                           .count = (int)from->n_floats,
+                           .floats = from->n_floats ? from->floats : &from->f};
+    case ONNX__ATTRIBUTE__KIND__STRING:
+        return (Attribute){
+            .kind = ATTRIBUTE_STRING, .count = 1, .strings = (const char **)&from->s};
+    case ONNX__ATTRIBUTE__KIND__STRINGS:
+        return (Attribute){.kind = ATTRIBUTE_STRINGS,
+                           .count = (int)from->n_strings,
+                           .strings = (const char **)from->strings};
+    default: return (Attribute){.kind = ATTRIBUTE_OTHER};
+    }
+}
+
+static bool describe_attributes(Scope *scope, const Onnx__Node *from, Node *node) {
+    Importer *importer = scope->importer;
+    for (size_t i = 0; i < from->n_attributes; i++) {
+        const Onnx__Attribute *given = scope_resolve(scope, from->attributes[i]);
+        if (!given)
+            continue;
+        Attribute attribute = plain_attribute(given);
+        attribute.name = from->attributes[i]->name;
+        if (given->kind == ONNX__ATTRIBUTE__KIND__TENSOR && given->t) {
+            attribute.kind = ATTRIBUTE_TENSOR;
+            const char *name = from->n_outputs ? from->outputs[0] : attribute.name;
+            if (!import_tensor(importer, given->t, name, &attribute.tensor))
+                return false;
+        }
+        if (given->has_g && !describe_subgraph(scope, given, &attribute))
+            return false;
+        list_push(importer->scratch, &node->attributes, attribute);
+    }
+    return true;
+}
+
+// Records the model's inputs that `undecided` is computed from, and tells how to fix them.
+static void blame_inputs(Importer *importer, Tensor *undecided) {
+    Arena *scratch = importer->scratch;
+    Map reached = {.arena = scratch};
+    TensorList pending = {0};
+    map_visit(&reached, undecided);
+    list_push(scratch, &pending, undecided);
+    while (pending.count) {
+        const Tensor *tensor = pending.at[--pending.count];
+        if (tensor->is_constant || !tensor->definition)
+            continue;
+        TensorList inputs = stage_inputs(scratch, tensor->definition);
+        list_each (input, inputs)
+            if (map_visit(&reached, *input))
+                list_push(scratch, &pending, *input);
+    }
+    Text advice = {.arena = scratch};
+    list_each (port, importer->graph->inputs) {
+        if (!map_get(&reached, port->tensor))
+            continue;
+        list_push(importer->graph->pool->arena, &importer->obstacles->deciding_inputs, port->name);
+        text_format(&advice, " --const %s=FILE", port->name);
+    }
+    error_set(importer->error, "%s; fix the inputs that it depends on with%s",
+              importer->error->message, text_string(&advice));
+}
+
+static bool import_operator(Scope *scope, const Onnx__Node *from, Meaning meaning,
+                            const ValueList *inputs, ValueList *outputs) {
+    Importer *importer = scope->importer;
+    Node node = {
+        .graph = importer->graph,
+        .name = node_label(from),
+        .operator_name = from->op_type,
+        .opset = meaning.opset,
+        .inputs = *inputs,
+        .output_names = {.at = (const char **)from->outputs, .count = (int)from->n_outputs},
+    };
+    if (!describe_attributes(scope, from, &node))
+        return false;
+    if (!operator_apply(meaning.row, &node, importer->error)) {
+        if (node.undecided)
+            blame_inputs(importer, node.undecided);
+        return false;
+    }
+    *outputs = (ValueList){.at = node.outputs, .count = node.output_names.count};
+    return true;
+}
+
+static bool import_node(Scope *scope, const Onnx__Node *node, Meaning meaning) {
+    Importer *importer = scope->importer;
+    ValueList inputs = {.count = (int)node->n_inputs}, outputs = {0};
+    inputs.at = arena_array(importer->scratch, Value, inputs.count);
+    for (int i = 0; i < inputs.count; i++)
+        if (!scope_find(scope, node->inputs[i], &inputs.at[i]))
+            return false;
+
+    bool is_imported;
+    if (meaning.function)
+        is_imported = import_call(scope, meaning.function, node, &inputs, &outputs);
+    else if (meaning.row)
+        is_imported = import_operator(scope, node, meaning, &inputs, &outputs);
+    else
+        is_imported = fail(importer->error, "the operator is not supported");
+    if (!is_imported)
+        return false;
+
+    if ((size_t)outputs.count < node->n_outputs)
+        return fail(importer->error, "it has %zu outputs, but its body gives %d", node->n_outputs,
+                    outputs.count);
+    for (size_t i = 0; i < node->n_outputs; i++)
+        if (!scope_define(scope, node->outputs[i], outputs.at[i]))
+            return false;
+    return true;
+}
+
+bool import_nodes(Scope *scope, Onnx__Node *const *nodes, size_t count) {
+    Importer *importer = scope->importer;
+    for (size_t i = 0; i < count; i++) {
+        Meaning meaning = node_meaning(importer, scope->opsets, nodes[i]);
+        if (!count_node(importer) || !import_node(scope, nodes[i], meaning)) {
+            error_prefix(importer->error, "node '%s' (%s, opset %d)", node_label(nodes[i]),
+                         nodes[i]->op_type, meaning.opset);
+            return false;
+        }
+    }
+    return true;
+}

@@ -1,0 +1,74 @@
+// The state of one import, shared by the onnx_*.c files. Private to this folder.
+#pragma once
+
+#include "formats/onnx.h"
+#include "formats/onnx_message.h"
+#include "ops/operator.h"
+
+enum {
+    MAX_NESTING = 64,    // of sub-graphs and function calls
+    MAX_NODES = 1 << 20, // with functions expanded and loops unrolled
+};
+
+typedef struct {
+    Graph *graph;
+    Arena *scratch; // goes when the import ends
+    const Onnx__Model *model;
+    const OnnxOptions *options;
+    OnnxObstacles *obstacles;
+    ExternalFiles files;
+    Map functions; // by function_key
+    Map subgraphs; // parsed, by attribute
+    int node_count;
+    Error *error;
+} Importer;
+
+typedef struct {
+    Onnx__Opset *const *at;
+    size_t count;
+} Opsets;
+
+// The names of one graph, or of one call of a function.
+typedef struct Scope {
+    Importer *importer;
+    const struct Scope *outer; // whose names a sub-graph sees
+    Map values;
+    Map arguments; // the attributes of the call that this lies in, by name
+    Opsets opsets;
+    int depth;
+} Scope;
+
+// onnx_graph.c
+bool scope_nest(Scope *inner, const Scope *outer); // fails past the limits above
+bool scope_define(Scope *scope, const char *name, Value value);
+bool scope_find(const Scope *scope, const char *name, Value *value); // "" is an omitted value
+bool scope_add_initializers(Scope *scope, const Onnx__Graph *graph); // names not yet defined
+Value importer_constant(Importer *importer, const Array *array);
+bool import_nodes(Scope *scope, Onnx__Node *const *nodes, size_t count);
+
+// The attribute itself, or the argument that it refers to; NULL if the call gave none.
+const Onnx__Attribute *scope_resolve(const Scope *scope, const Onnx__Attribute *attribute);
+
+// onnx_inputs.c
+OnnxInterface describe_interface(Arena *arena, const Onnx__Model *model);
+bool import_inputs(Scope *scope);
+
+// onnx_nested.c
+bool describe_subgraph(Scope *scope, const Onnx__Attribute *from, Attribute *attribute);
+bool import_call(Scope *scope, const Onnx__Function *function, const Onnx__Node *node,
+                 const ValueList *inputs, ValueList *outputs);
+const Onnx__Graph *importer_subgraph(Importer *importer, const Onnx__Attribute *attribute);
+
+// onnx_support.c: what a node is, and whether it can be imported.
+typedef struct {
+    int opset; // of its domain; 0 if the model does not import that
+    const Onnx__Function *function;
+    const Operator *row;
+} Meaning;
+
+void importer_index_functions(Importer *importer);
+Opsets function_opsets(const Importer *importer, const Onnx__Function *function);
+int opset_of(Opsets opsets, const char *domain);
+Meaning node_meaning(const Importer *importer, Opsets opsets, const Onnx__Node *node);
+const char *node_label(const Onnx__Node *node);
+bool check_supported(const Scope *scope, const Onnx__Graph *graph);

@@ -1,0 +1,132 @@
+// Finds each node's meaning, and lists every node that has none.
+#include "formats/onnx_importer.h"
+
+#include <string.h>
+
+enum { LISTED_NODES = 40 }; // in the message; the list of obstacles has them all
+
+static bool is_default_domain(const char *domain) {
+    return !*domain || strcmp(domain, "ai.onnx") == 0;
+}
+
+int opset_of(Opsets opsets, const char *domain) {
+    for (size_t i = 0; i < opsets.count; i++) {
+        const Onnx__Opset *opset = opsets.at[i];
+        if (is_default_domain(domain) ? is_default_domain(opset->domain)
+                                      : strcmp(opset->domain, domain) == 0)
+            return opset->version == (int)opset->version ? (int)opset->version : 0;
+    }
+    return 0;
+}
+
+static const char *function_key(const Importer *importer, const char *domain, const char *name,
+                                const char *overload) {
+    return arena_format(importer->scratch, "%s\n%s\n%s", domain, name, overload);
+}
+
+void importer_index_functions(Importer *importer) {
+    for (size_t i = 0; i < importer->model->n_functions; i++) {
+        const Onnx__Function *function = importer->model->functions[i];
+        map_put_named(&importer->functions,
+                      function_key(importer, function->domain, function->name, function->overload),
+                      function);
+    }
+}
+
+Opsets function_opsets(const Importer *importer, const Onnx__Function *function) {
+    Opsets own = {function->opsets, function->n_opsets};
+    return own.count ? own : (Opsets){importer->model->opsets, importer->model->n_opsets};
+}
+
+Meaning node_meaning(const Importer *importer, Opsets opsets, const Onnx__Node *node) {
+    Meaning meaning = {.opset = opset_of(opsets, node->domain)};
+    if (importer->functions.count)
+        meaning.function =
+            map_get_named(&importer->functions,
+                          function_key(importer, node->domain, node->op_type, node->overload));
+    if (is_default_domain(node->domain) && meaning.opset >= ONNX_OLDEST_OPSET &&
+        meaning.opset <= ONNX_NEWEST_OPSET)
+        meaning.row = operator_find(node->op_type, meaning.opset);
+    return meaning;
+}
+
+const char *node_label(const Onnx__Node *node) {
+    return *node->name || !node->n_outputs ? node->name : node->outputs[0];
+}
+
+typedef struct {
+    Importer *importer;
+    bool enters_subgraphs;
+    Map seen_functions;
+} Survey;
+
+static void survey_nodes(Survey *survey, Opsets opsets, Onnx__Node *const *nodes, size_t count,
+                         int depth);
+
+static void survey_node(Survey *survey, Opsets opsets, const Onnx__Node *node, int depth) {
+    Importer *importer = survey->importer;
+    Arena *arena = importer->graph->pool->arena;
+    Meaning meaning = node_meaning(importer, opsets, node);
+    const Onnx__Function *function = meaning.function;
+    if (function && map_visit(&survey->seen_functions, function))
+        survey_nodes(survey, function_opsets(importer, function), function->nodes,
+                     function->n_nodes, depth + 1);
+    if (!function && !meaning.row) {
+        const char *name = is_default_domain(node->domain)
+                               ? node->op_type
+                               : arena_format(arena, "%s.%s", node->domain, node->op_type);
+        list_push(arena, &importer->obstacles->unsupported,
+                  (UnsupportedNode){node_label(node), name, meaning.opset});
+    }
+    for (size_t i = 0; survey->enters_subgraphs && i < node->n_attributes; i++) {
+        const Onnx__Graph *graph = importer_subgraph(importer, node->attributes[i]);
+        if (graph)
+            survey_nodes(survey, opsets, graph->nodes, graph->n_nodes, depth + 1);
+    }
+}
+
+static void survey_nodes(Survey *survey, Opsets opsets, Onnx__Node *const *nodes, size_t count,
+                         int depth) {
+    for (size_t i = 0; depth <= MAX_NESTING && i < count; i++)
+        survey_node(survey, opsets, nodes[i], depth);
+}
+
+static int count_unsupported(const Scope *scope, const Onnx__Graph *graph, bool enters_subgraphs) {
+    Importer *importer = scope->importer;
+    Survey survey = {importer, enters_subgraphs, {.arena = importer->scratch}};
+    importer->obstacles->unsupported.count = 0;
+    survey_nodes(&survey, scope->opsets, graph->nodes, graph->n_nodes, scope->depth);
+    return importer->obstacles->unsupported.count;
+}
+
+// Past the first few nodes, each further operator is still named once.
+static void describe_unsupported(Importer *importer, Text *text) {
+    Map named = {.arena = importer->scratch};
+    int listed = 0, count = importer->obstacles->unsupported.count;
+    text_format(text, "the model has %d unsupported node%s:", count, count == 1 ? "" : "s");
+    list_each (node, importer->obstacles->unsupported) {
+        if (listed >= LISTED_NODES && map_get_named(&named, node->operator_name))
+            continue;
+        map_put_named(&named, node->operator_name, node);
+        text_format(text, "\n  '%s': %s, opset %d", node->node, node->operator_name, node->opset);
+        listed++;
+    }
+    if (listed < count)
+        text_format(text, "\n  and %d more of the same operators", count - listed);
+}
+
+// A branch that is never taken may hold anything, so sub-graphs are checked when they are entered.
+// Once the import is bound to fail they are listed too, to give the whole picture.
+bool check_supported(const Scope *scope, const Onnx__Graph *graph) {
+    Importer *importer = scope->importer;
+    if (count_unsupported(scope, graph, false) == 0)
+        return true;
+    count_unsupported(scope, graph, true);
+    Text text = {.arena = importer->scratch};
+    int opset = opset_of(scope->opsets, "");
+    if (opset && (opset < ONNX_OLDEST_OPSET || opset > ONNX_NEWEST_OPSET))
+        text_format(&text, "opset %d is not supported; convert the model to one from %d to %d\n",
+                    opset, ONNX_OLDEST_OPSET, ONNX_NEWEST_OPSET);
+    describe_unsupported(importer, &text);
+    return fail(importer->error, "%s", text_string(&text));
+}

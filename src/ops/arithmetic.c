@@ -1,0 +1,174 @@
+// Element-wise operators with several operands, which broadcast.
+#include "ops/build.h"
+#include "ops/families.h"
+
+#include <float.h>
+
+static bool is_integer(Type type) {
+    return !type_is_float(type) && type != TYPE_BOOL;
+}
+
+static Tensor *integer_input(Node *node, int i) {
+    Tensor *tensor = node_input(node, i);
+    require(node, is_integer(tensor->type), "input %d must be of an integer type", i);
+    return tensor;
+}
+
+// Add and its kind have two inputs; Sum and its kind have any number.
+static Tensor *fold_inputs(Node *node) {
+    int count = node->row->inputs == MANY ? node->inputs.count : 2;
+    Tensor *result = node_numeric_input(node, 0);
+    for (int i = 1; i < count; i++)
+        result = build_binary(node, node->row->op, result, node_input(node, i));
+    return result;
+}
+
+static void define_arithmetic(Node *node) {
+    node_output(node, 0, fold_inputs(node));
+}
+
+static void define_mean(Node *node) {
+    node_output(node, 0, build_with(node, OP_DIV, fold_inputs(node), node->inputs.count));
+}
+
+static void define_equal(Node *node) {
+    node_output(node, 0, build_binary(node, OP_EQ, node_input(node, 0), node_input(node, 1)));
+}
+
+static void define_greater(Node *node) {
+    node_output(
+        node, 0,
+        build_binary(node, node->row->op, node_numeric_input(node, 1), node_input(node, 0)));
+}
+
+// NOT has one operand, and the others two.
+static void apply_row(Node *node, Tensor *first) {
+    Op op = node->row->op;
+    node_output(node, 0,
+                op == OP_NOT ? build_unary(node, op, first)
+                             : build_binary(node, op, first, node_input(node, 1)));
+}
+
+static void define_logical(Node *node) {
+    require_type(node, node_input(node, 0), TYPE_BOOL);
+    apply_row(node, node_input(node, 0));
+}
+
+static void define_bitwise(Node *node) {
+    apply_row(node, integer_input(node, 0));
+}
+
+typedef const Expr *PairFormula(Node *node, const Expr *a, const Expr *b);
+
+static void map_pair(Node *node, PairFormula *formula, Tensor *a, Tensor *b) {
+    require_type(node, b, a->type);
+    Indices shape = broadcast_shapes(node, &a->shape, &b->shape);
+    Indices axes = build_axes(node, &shape);
+    const Expr *body =
+        formula(node, load_broadcast(node, a, &axes), load_broadcast(node, b, &axes));
+    node_output(node, 0, build_stage(node, &axes, body));
+}
+
+static const Expr *modulo(Node *node, const Expr *a, const Expr *b) {
+    return node_flag(node, "fmod", false) ? binary(node, OP_REM, a, b)
+                                          : floored_remainder(node, a, b);
+}
+
+static void define_mod(Node *node) {
+    map_pair(node, modulo, node_numeric_input(node, 0), node_input(node, 1));
+}
+
+static const Expr *shift(Node *node, const Expr *x, const Expr *count) {
+    node_needs(node, "direction");
+    Op op = node_choice(node, "direction", "LEFT, RIGHT") ? OP_SHR : OP_SHL;
+    if (!type_is_signed(x->type))
+        return binary(node, op, x, count);
+
+    // As 64 unsigned bits a negative count is too large, which is what ONNX asks for. Shifting the
+    // complement of a negative number to the right fills it with ones.
+    const Expr *bits = cast(node, TYPE_U64, x);
+    count = cast(node, TYPE_U64, count);
+    const Expr *shifted = binary(node, op, bits, count);
+    if (op == OP_SHR) {
+        const Expr *filled =
+            unary(node, OP_NOT, binary(node, op, unary(node, OP_NOT, bits), count));
+        shifted = choose(node, with(node, OP_LT, x, 0), filled, shifted);
+    }
+    return cast(node, x->type, shifted);
+}
+
+static void define_shift(Node *node) {
+    map_pair(node, shift, integer_input(node, 0), node_input(node, 1));
+}
+
+static const Expr *parametric_relu(Node *node, const Expr *x, const Expr *slope) {
+    return choose(node, with(node, OP_LT, x, 0), binary(node, OP_MUL, x, slope), x);
+}
+
+static void define_prelu(Node *node) {
+    Tensor *x = node_numeric_input(node, 0), *slope = node_input(node, 1);
+    require_broadcast(node, slope, &x->shape);
+    map_pair(node, parametric_relu, x, slope);
+}
+
+static void define_pow(Node *node) {
+    Tensor *base = node_numeric_input(node, 0), *exponent = node_numeric_input(node, 1);
+    Type type = base->type == TYPE_F32 && exponent->type != TYPE_F64 ? TYPE_F32 : TYPE_F64;
+    Tensor *power =
+        build_binary(node, OP_POW, build_cast(node, base, type), build_cast(node, exponent, type));
+    node_output(node, 0, build_cast(node, power, base->type));
+}
+
+static void define_where(Node *node) {
+    node_output(node, 0,
+                build_select(node, node_input(node, 0), node_input(node, 1), node_input(node, 2)));
+}
+
+static const Expr *clip_to_attributes(Node *node, const Expr *x) {
+    return clamp(node, x, node_float(node, "min", -FLT_MAX), node_float(node, "max", FLT_MAX));
+}
+
+static void define_clip(Node *node) {
+    Tensor *x = node_numeric_input(node, 0);
+    if (node->opset < 11)
+        x = build_map(node, clip_to_attributes, node_float_input(node, 0));
+    for (int i = 1; i <= 2; i++) {
+        if (!node_has_input(node, i))
+            continue;
+        Tensor *bound = build_reshape(node, node_scalar_input(node, i), &(Indices){0});
+        x = build_binary(node, i == 1 ? OP_MAX : OP_MIN, x, bound);
+    }
+    node_output(node, 0, x);
+}
+
+const Operator arithmetic_operators[] = {
+    {ROW("Add", 7, 2, define_arithmetic), .op = OP_ADD},
+    {ROW("And", 7, 2, define_logical), .op = OP_AND},
+    {ROW("BitShift", 11, 2, define_shift)},
+    {ROW("BitwiseAnd", 18, 2, define_bitwise), .op = OP_AND},
+    {ROW("BitwiseNot", 18, 1, define_bitwise), .op = OP_NOT},
+    {ROW("BitwiseOr", 18, 2, define_bitwise), .op = OP_OR},
+    {ROW("BitwiseXor", 18, 2, define_bitwise), .op = OP_XOR},
+    {ROW("Clip", 7, 3, define_clip)},
+    {ROW("Div", 7, 2, define_arithmetic), .op = OP_DIV,
+     .note = "An integer divided by zero gives zero."},
+    {ROW("Equal", 7, 2, define_equal)},
+    {ROW("Greater", 7, 2, define_greater), .op = OP_LT},
+    {ROW("GreaterOrEqual", 12, 2, define_greater), .op = OP_LE},
+    {ROW("Less", 7, 2, define_arithmetic), .op = OP_LT},
+    {ROW("LessOrEqual", 12, 2, define_arithmetic), .op = OP_LE},
+    {ROW("Max", 7, MANY, define_arithmetic), .op = OP_MAX},
+    {ROW("Mean", 7, MANY, define_mean), .op = OP_ADD},
+    {ROW("Min", 7, MANY, define_arithmetic), .op = OP_MIN},
+    {ROW("Mod", 10, 2, define_mod)},
+    {ROW("Mul", 7, 2, define_arithmetic), .op = OP_MUL},
+    {ROW("Not", 7, 1, define_logical), .op = OP_NOT},
+    {ROW("Or", 7, 2, define_logical), .op = OP_OR},
+    {ROW("Pow", 7, 2, define_pow), .note = "An integer base is raised in float64."},
+    {ROW("PRelu", 7, 2, define_prelu)},
+    {ROW("Sub", 7, 2, define_arithmetic), .op = OP_SUB},
+    {ROW("Sum", 7, MANY, define_arithmetic), .op = OP_ADD},
+    {ROW("Where", 9, 3, define_where)},
+    {ROW("Xor", 7, 2, define_logical), .op = OP_XOR},
+    {0},
+};

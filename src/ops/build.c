@@ -1,0 +1,186 @@
+#include "ops/build.h"
+
+#include "base/number.h"
+
+void require_valid_shape(Node *node, const Indices *shape) {
+    require(node, shape->count <= MAX_RANK, "a result has %d dimensions; the limit is %d",
+            (int)shape->count, MAX_RANK);
+    int64_t elements = 1;
+    for (int i = 0; i < shape->count; i++) {
+        int64_t size = max_of(shape->at[i]->max, 1);
+        require(node, shape->at[i]->min >= 0, "the shape %s has a negative size",
+                node_shape_text(node, shape));
+        require(node, size <= MAX_ELEMENTS / elements, "the shape %s is too large",
+                node_shape_text(node, shape));
+        elements *= size;
+    }
+}
+
+Indices build_axes(Node *node, const Indices *shape) {
+    require_valid_shape(node, shape);
+    return indices_axes(node->pool, "i", shape);
+}
+
+static const char *result_name(const Node *node) {
+    return node->output_names.at[0];
+}
+
+static bool spans_nothing(const Indices *axes) {
+    for (int i = 0; i < axes->count; i++)
+        if (index_is(axes->at[i]->extent, 0))
+            return true;
+    return false;
+}
+
+static Tensor *add_stage(Node *node, Stage *stage) {
+    stage->node = node->name;
+    stage->operator_name = node->operator_name;
+    return graph_add_stage(node->graph, stage);
+}
+
+Tensor *build_constant(Node *node, Type type, const Indices *shape, const void *data) {
+    require_valid_shape(node, shape);
+    return graph_add_constant(node->graph, result_name(node), type, shape, data);
+}
+
+static Tensor *build_empty(Node *node, Type type, const Indices *axes) {
+    Indices shape = indices_extents(axes);
+    return build_constant(node, type, &shape, arena_alloc(node->pool->arena, 1));
+}
+
+Tensor *build_stage(Node *node, const Indices *axes, const Expr *body) {
+    if (spans_nothing(axes))
+        return build_empty(node, body->type, axes);
+    return add_stage(node, stage_create(node->pool, result_name(node), axes, body));
+}
+
+Tensor *build_reduction(Node *node, const Indices *axes, Op op, const Indices *over,
+                        const Expr *term) {
+    if (spans_nothing(over))
+        return build_stage(node, axes, identity_of(node, op, term->type));
+    return build_stage(node, axes, over->count ? expr_reduce(node->pool, op, over, term) : term);
+}
+
+Tensor *build_output(Node *node, Type type, const Indices *shape) {
+    require_valid_shape(node, shape);
+    return tensor_create(node->pool, result_name(node), type, shape);
+}
+
+Tensor *build_serial(Node *node, Tensor *output, const Indices *axes, const Expr *body) {
+    if (spans_nothing(axes))
+        return build_empty(node, body->type, axes);
+    Stage *stage = stage_define(node->pool, output, axes, body);
+    stage->is_serial = true;
+    return add_stage(node, stage);
+}
+
+Tensor *build_scatter(Node *node, Tensor *initial, const Indices *axes, const Expr *target,
+                      Op combine, const Expr *body) {
+    if (spans_nothing(axes) || is_empty(initial))
+        return initial;
+    Tensor *output = build_output(node, initial->type, &initial->shape);
+    Stage *stage = stage_define(node->pool, output, axes, body);
+    stage->position = (Indices){0};
+    stage->is_serial = true;
+    stage->initial = initial;
+    stage->target = target;
+    stage->combine = combine;
+    return add_stage(node, stage);
+}
+
+Tensor *build_filled(Node *node, const Indices *shape, const Expr *value) {
+    Indices axes = build_axes(node, shape);
+    return build_stage(node, &axes, value);
+}
+
+Indices broadcast_shapes(Node *node, const Indices *a, const Indices *b) {
+    const Indices *shorter = a->count < b->count ? a : b;
+    Indices shape = shorter == a ? *b : *a;
+    for (int i = 0; i < shorter->count; i++) {
+        const Index **size = &shape.at[shape.count - shorter->count + i];
+        if (index_is(*size, 1))
+            *size = shorter->at[i];
+        require(node, shorter->at[i] == *size || index_is(shorter->at[i], 1),
+                "the shapes %s and %s do not broadcast", node_shape_text(node, a),
+                node_shape_text(node, b));
+    }
+    return shape;
+}
+
+void require_broadcast(Node *node, const Tensor *tensor, const Indices *shape) {
+    Indices joint = broadcast_shapes(node, &tensor->shape, shape);
+    require(node, indices_equal(&joint, shape), "'%s' of shape %s does not broadcast to %s",
+            tensor->name, node_shape_text(node, &tensor->shape), node_shape_text(node, shape));
+}
+
+const Expr *load_broadcast(Node *node, Tensor *tensor, const Indices *position) {
+    Indices own = range_of(position, (int)position->count - rank_of(tensor), (int)position->count);
+    for (int i = 0; i < own.count; i++)
+        if (index_is(tensor->shape.at[i], 1))
+            own.at[i] = fixed(node, 0);
+    return load(node, tensor, &own);
+}
+
+const Expr *load_scalar(Node *node, Tensor *tensor) {
+    return load_broadcast(node, tensor, &tensor->shape);
+}
+
+const Expr *lookup_signed(Node *node, const Index *axis, const Expr *value, const Expr *body) {
+    require(node, !index_is(axis->extent, 0), "it indexes an axis that has no elements");
+    value = cast(node, TYPE_I64, value);
+    const Expr *from_end = binary(node, OP_ADD, value, expr_index(node->pool, axis->extent));
+    return expr_lookup(node->pool, axis, choose(node, with(node, OP_LT, value, 0), from_end, value),
+                       body);
+}
+
+Tensor *build_map(Node *node, const Expr *(*formula)(Node *, const Expr *), Tensor *x) {
+    Indices axes = build_axes(node, &x->shape);
+    return build_stage(node, &axes, formula(node, load(node, x, &axes)));
+}
+
+Tensor *build_unary(Node *node, Op op, Tensor *x) {
+    Indices axes = build_axes(node, &x->shape);
+    return build_stage(node, &axes, unary(node, op, load(node, x, &axes)));
+}
+
+Tensor *build_binary(Node *node, Op op, Tensor *a, Tensor *b) {
+    require_type(node, b, a->type);
+    Indices shape = broadcast_shapes(node, &a->shape, &b->shape);
+    Indices axes = build_axes(node, &shape);
+    return build_stage(
+        node, &axes,
+        binary(node, op, load_broadcast(node, a, &axes), load_broadcast(node, b, &axes)));
+}
+
+Tensor *build_with(Node *node, Op op, Tensor *a, double b) {
+    Indices axes = build_axes(node, &a->shape);
+    return build_stage(node, &axes, with(node, op, load(node, a, &axes), b));
+}
+
+Tensor *build_select(Node *node, Tensor *condition, Tensor *a, Tensor *b) {
+    require_type(node, condition, TYPE_BOOL);
+    require_type(node, b, a->type);
+    Indices shape = broadcast_shapes(node, &a->shape, &b->shape);
+    shape = broadcast_shapes(node, &condition->shape, &shape);
+    Indices axes = build_axes(node, &shape);
+    return build_stage(node, &axes,
+                       choose(node, load_broadcast(node, condition, &axes),
+                              load_broadcast(node, a, &axes), load_broadcast(node, b, &axes)));
+}
+
+Tensor *build_cast(Node *node, Tensor *x, Type type) {
+    if (x->type == type)
+        return x;
+    Indices axes = build_axes(node, &x->shape);
+    const Expr *converted = cast(node, type, load(node, x, &axes));
+    return build_stage(node, &axes, cast(node, computed_type(type), converted));
+}
+
+Tensor *build_along(Node *node, Op op, Tensor *a, Tensor *b, int axis) {
+    require_type(node, b, a->type);
+    require_shape(node, b, &INDICES(a->shape.at[axis]));
+    Indices axes = build_axes(node, &a->shape);
+    return build_stage(
+        node, &axes,
+        binary(node, op, load(node, a, &axes), load(node, b, &INDICES(axes.at[axis]))));
+}

@@ -1,0 +1,65 @@
+// The steps that operators are made of. Each adds at most a few stages, checks its operands, and
+// returns the tensor it defines. An empty result is a constant, so no stage has an empty axis.
+#pragma once
+
+#include "ops/formula.h"
+
+// Stages written out (build.c).
+void require_valid_shape(Node *node, const Indices *shape);
+Indices build_axes(Node *node, const Indices *shape);
+Tensor *build_stage(Node *node, const Indices *axes, const Expr *body);
+Tensor *build_reduction(Node *node, const Indices *axes, Op op, const Indices *over,
+                        const Expr *term);
+
+// A serial stage loads its own output, so that is made first.
+Tensor *build_output(Node *node, Type type, const Indices *shape);
+Tensor *build_serial(Node *node, Tensor *output, const Indices *axes, const Expr *body);
+
+// A copy of `initial` with `body` written, or merged by `combine`, at the offsets `target`.
+Tensor *build_scatter(Node *node, Tensor *initial, const Indices *axes, const Expr *target,
+                      Op combine, const Expr *body);
+
+Tensor *build_constant(Node *node, Type type, const Indices *shape, const void *data); // no copy
+Tensor *build_filled(Node *node, const Indices *shape, const Expr *value);
+
+// Broadcasting, as in NumPy.
+Indices broadcast_shapes(Node *node, const Indices *a, const Indices *b);
+void require_broadcast(Node *node, const Tensor *tensor, const Indices *shape);
+const Expr *load_broadcast(Node *node, Tensor *tensor, const Indices *position);
+const Expr *load_scalar(Node *node, Tensor *tensor);
+
+// `body` with `axis` set to the integer `value`, which counts from the end when it is negative.
+const Expr *lookup_signed(Node *node, const Index *axis, const Expr *value, const Expr *body);
+
+// Element by element, with broadcasting (build.c).
+Tensor *build_map(Node *node, const Expr *(*formula)(Node *, const Expr *), Tensor *x);
+Tensor *build_unary(Node *node, Op op, Tensor *x);
+Tensor *build_binary(Node *node, Op op, Tensor *a, Tensor *b);
+Tensor *build_with(Node *node, Op op, Tensor *a, double b);
+Tensor *build_select(Node *node, Tensor *condition, Tensor *a, Tensor *b);
+Tensor *build_cast(Node *node, Tensor *x, Type type); // to a half type: rounded, in float32
+
+// With one element of the vector `b` for each index of `axis`.
+Tensor *build_along(Node *node, Op op, Tensor *a, Tensor *b, int axis);
+
+// Views (view.c).
+Tensor *build_reshape(Node *node, Tensor *x, const Indices *shape);
+Tensor *build_transpose(Node *node, Tensor *x, const int64_t *order);
+Tensor *build_expand(Node *node, Tensor *x, const Indices *shape);
+Tensor *build_slice(Node *node, Tensor *x, int axis, int64_t start, int64_t count, int64_t step);
+Tensor *build_take(Node *node, Tensor *x, int axis, int64_t at); // drops the axis
+Tensor *build_unsqueeze(Node *node, Tensor *x, int axis);
+Tensor *build_concat(Node *node, Tensor **parts, int count, int axis);
+Tensor *build_stack(Node *node, Tensor **parts, int count, int axis); // along a new axis
+Tensor *build_flip(Node *node, Tensor *x, int axis);
+
+// Defined with their families.
+Tensor *build_reduce(Node *node, Op op, Tensor *x, AxisSet axes, bool keep);
+Tensor *build_mean(Node *node, Tensor *x, AxisSet axes, bool keep);
+Tensor *build_arg_extreme(Node *node, Op op, Tensor *x, int axis, bool last); // keeps the axis
+Tensor *build_softmax(Node *node, Tensor *x, AxisSet axes);
+Tensor *build_log_softmax(Node *node, Tensor *x, AxisSet axes);
+Tensor *build_matmul(Node *node, Tensor *a, Tensor *b);
+Tensor *build_convolution(Node *node, Tensor *x, Tensor *weights); // reads Conv's attributes
+Tensor *build_gather(Node *node, Tensor *data, Tensor *indices, int axis);
+Tensor *build_gather_elements(Node *node, Tensor *data, Tensor *indices, int axis);

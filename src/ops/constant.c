@@ -1,0 +1,191 @@
+// Operators that make a tensor from little or nothing, and those that change only its type.
+#include "base/number.h"
+#include "ops/build.h"
+#include "ops/families.h"
+
+#include <math.h>
+
+static void define_constant(Node *node) {
+    static const struct {
+        const char *name;
+        AttributeKind kind;
+    } forms[] = {
+        {"value", ATTRIBUTE_TENSOR},        {"value_int", ATTRIBUTE_INT},
+        {"value_ints", ATTRIBUTE_INTS},     {"value_float", ATTRIBUTE_FLOAT},
+        {"value_floats", ATTRIBUTE_FLOATS},
+    };
+    require(node, node->attributes.count == 1, "it must have exactly one attribute");
+    for (int i = 0; i < COUNT_OF(forms); i++) {
+        AttributeKind kind = forms[i].kind;
+        const Attribute *value = node_attribute(node, forms[i].name, kind);
+        if (!value)
+            continue;
+        Indices shape = {0};
+        if (kind == ATTRIBUTE_INTS || kind == ATTRIBUTE_FLOATS)
+            indices_push(&shape, fixed(node, value->count));
+        if (kind == ATTRIBUTE_TENSOR)
+            node->outputs[0] = value->tensor;
+        else if (kind == ATTRIBUTE_INT || kind == ATTRIBUTE_INTS)
+            node_output(node, 0, build_constant(node, TYPE_I64, &shape, value->ints));
+        else
+            node_output(node, 0, build_constant(node, TYPE_F32, &shape, value->floats));
+    }
+}
+
+static void define_constant_of_shape(Node *node) {
+    Indices shape = node_sizes(node, node_input(node, 0));
+    const Attribute *value = node_attribute(node, "value", ATTRIBUTE_TENSOR);
+    const Expr *fill = expr_number(node->pool, TYPE_F32, 0);
+    if (value) {
+        Tensor *one = value->tensor.tensor;
+        require(node, tensor_elements(one) == 1, "'value' must have one element");
+        fill = expr_constant(node->pool, one->type,
+                             scalar_read(one->type, node_elements(node, one), 0));
+    }
+    node_typed_output(node, 0, build_filled(node, &shape, fill),
+                      value ? value->tensor.type : TYPE_F32);
+}
+
+static double range_length(Node *node, Tensor *start, Tensor *limit, Tensor *delta) {
+    require(node, node_real(node, delta) != 0, "its step is zero");
+    if (type_is_float(start->type))
+        return ceil((node_real(node, limit) - node_real(node, start)) / node_real(node, delta));
+    int64_t first = node_integer(node, start), end = node_integer(node, limit);
+    int64_t step = node_integer(node, delta);
+    if (step > 0 ? end <= first : end >= first)
+        return 0;
+    uint64_t span = step > 0 ? (uint64_t)end - (uint64_t)first : (uint64_t)first - (uint64_t)end;
+    uint64_t steps = (span - 1) / (step > 0 ? (uint64_t)step : -(uint64_t)step);
+    return (double)steps + 1;
+}
+
+static void define_range(Node *node) {
+    Tensor *start = node_numeric_input(node, 0), *limit = node_input(node, 1);
+    Tensor *delta = node_input(node, 2);
+    require_type(node, limit, start->type);
+    require_type(node, delta, start->type);
+    node_type(node, "stash_type", TYPE_F32); // half types are computed in float32 anyway
+    double length = range_length(node, start, limit, delta);
+    require(node, length <= (double)MAX_ELEMENTS, "the range is too long");
+
+    Indices axes = build_axes(node, &INDICES(fixed(node, (int64_t)fmax(length, 0))));
+    const Expr *steps = cast(node, start->type, expr_index(node->pool, axes.at[0]));
+    const Expr *distance = binary(node, OP_MUL, steps, load_scalar(node, delta));
+    node_output(node, 0,
+                build_stage(node, &axes, binary(node, OP_ADD, load_scalar(node, start), distance)));
+}
+
+static void define_eye_like(Node *node) {
+    Pool *pool = node->pool;
+    Tensor *x = node_input(node, 0);
+    require_rank(node, x, 2, 2);
+    Type nominal = node_type(node, "dtype", node->inputs.at[0].type), type = computed_type(nominal);
+    int64_t k = max_of(min_of(node_int(node, "k", 0), MAX_ELEMENTS), -MAX_ELEMENTS);
+    Indices axes = build_axes(node, &x->shape);
+    const Index *diagonal = index_equal(pool, index_plus(pool, axes.at[0], k), axes.at[1]);
+    const Expr *body =
+        expr_guard(pool, diagonal, expr_number(pool, type, 1), expr_number(pool, type, 0));
+    node_typed_output(node, 0, build_stage(node, &axes, body), nominal);
+}
+
+static void define_one_hot(Node *node) {
+    Tensor *indices = node_numeric_input(node, 0), *values = node_input(node, 2);
+    double depth = trunc(node_real(node, node_numeric_input(node, 1)));
+    require(node, depth >= 0 && depth <= (double)MAX_ELEMENTS, "the depth %g is out of range",
+            depth);
+    require_shape(node, values, &INDICES(fixed(node, 2)));
+    int axis = node_axis(node, node_int(node, "axis", -1), rank_of(indices) + 1);
+
+    Indices shape = inserted(&indices->shape, axis, fixed(node, (int64_t)depth));
+    Indices axes = build_axes(node, &shape), position = without(&axes, axis);
+    const Expr *hot = cast(node, TYPE_I64, load(node, indices, &position));
+    if (node->opset >= 11)
+        hot = choose(node, with(node, OP_LT, hot, 0), with(node, OP_ADD, hot, depth), hot);
+    const Expr *body = choose(node, binary(node, OP_EQ, hot, expr_index(node->pool, axes.at[axis])),
+                              load(node, values, &INDICES(fixed(node, 1))),
+                              load(node, values, &INDICES(fixed(node, 0))));
+    node_typed_output(node, 0, build_stage(node, &axes, body), node->inputs.at[2].type);
+}
+
+// a0 - a1 * cos(t) + a2 * cos(2 * t), with t going once round the circle.
+static void cosine_window(Node *node, double a0, double a1, double a2) {
+    Indices shape = node_sizes(node, node_scalar_input(node, 0));
+    Type type = node_type(node, "output_datatype", TYPE_F32);
+    double period = (double)index_value(shape.at[0]) - !node_flag(node, "periodic", true);
+    Indices axes = build_axes(node, &shape);
+    const Expr *n = cast(node, TYPE_F64, expr_index(node->pool, axes.at[0]));
+    const Expr *first = unary(node, OP_COS, with(node, OP_MUL, n, 2 * M_PI / period));
+    const Expr *second = unary(node, OP_COS, with(node, OP_MUL, n, 4 * M_PI / period));
+    const Expr *waves =
+        binary(node, OP_SUB, with(node, OP_MUL, second, a2), with(node, OP_MUL, first, a1));
+    Tensor *window = build_stage(node, &axes, with(node, OP_ADD, waves, a0));
+    node_typed_output(node, 0, build_cast(node, window, type), type);
+}
+
+static void define_hann(Node *node) {
+    cosine_window(node, 0.5, 0.5, 0);
+}
+
+static void define_blackman(Node *node) {
+    cosine_window(node, 0.42, 0.5, 0.08);
+}
+
+static void define_hamming(Node *node) {
+    if (node->opset < 29)
+        cosine_window(node, 25.0 / 46, 21.0 / 46, 0);
+    else
+        cosine_window(node, node_float(node, "alpha", 0.54), node_float(node, "beta", 0.46), 0);
+}
+
+static void cast_to(Node *node, Type type) {
+    // Both apply only to 8-bit floats, which are refused.
+    node_flag(node, "saturate", true);
+    node_choice(node, "round_mode", "up, down, nearest");
+    node_typed_output(node, 0, build_cast(node, node_input(node, 0), type), type);
+}
+
+static void define_cast(Node *node) {
+    node_needs(node, "to");
+    cast_to(node, node_type(node, "to", TYPE_F32));
+}
+
+static void define_cast_like(Node *node) {
+    node_input(node, 1);
+    cast_to(node, node->inputs.at[1].type);
+}
+
+static void define_identity(Node *node) {
+    require(node, node_has_input(node, 0), "input 0 is missing");
+    node->outputs[0] = node->inputs.at[0];
+}
+
+static void define_dropout(Node *node) {
+    Tensor *x = node_float_input(node, 0);
+    // Neither has an effect when nothing is dropped.
+    node_float(node, "ratio", 0.5);
+    node_int(node, "seed", 0);
+    if (node_has_input(node, 2) && node_integer(node, node_input(node, 2)))
+        require(node, node_has_input(node, 1) && node_real(node, node_input(node, 1)) == 0,
+                "training mode is not supported; export the model for inference");
+    node_output(node, 0, x);
+    if (node_wants(node, 1)) {
+        const Expr *kept = expr_number(node->pool, node->opset < 10 ? x->type : TYPE_BOOL, 1);
+        node_output(node, 1, build_filled(node, &x->shape, kept));
+    }
+}
+
+const Operator constant_operators[] = {
+    {ROW("BlackmanWindow", 17, 1, define_blackman), .note = "Constant `size`."},
+    {ROW("Cast", 7, 1, define_cast)},
+    {ROW("CastLike", 15, 2, define_cast_like)},
+    {ROW("Constant", 7, 0, define_constant), .note = "Not sparse."},
+    {ROW("ConstantOfShape", 9, 1, define_constant_of_shape), .note = "Constant `input`."},
+    {ROW("Dropout", 7, 3, define_dropout), .note = "Inference only."},
+    {ROW("EyeLike", 9, 1, define_eye_like)},
+    {ROW("HammingWindow", 17, 1, define_hamming), .note = "Constant `size`."},
+    {ROW("HannWindow", 17, 1, define_hann), .note = "Constant `size`."},
+    {ROW("Identity", 7, 1, define_identity)},
+    {ROW("OneHot", 9, 3, define_one_hot), .note = "Constant `depth`."},
+    {ROW("Range", 11, 3, define_range), .note = "Constant inputs."},
+    {0},
+};

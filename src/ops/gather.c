@@ -1,0 +1,276 @@
+// Operators whose positions come from data. One that is out of range fails the inference.
+#include "ops/build.h"
+#include "ops/families.h"
+
+#include <inttypes.h>
+
+// Whether constant `indices` into an axis of `size` are first, first + step, ...
+static bool find_progression(Node *node, Tensor *indices, int64_t size, int64_t *first,
+                             int64_t *step) {
+    if (!indices->is_constant || tensor_elements(indices) > MAX_TABLE)
+        return false;
+    const void *data = node_elements(node, indices);
+    bool is_regular = true;
+    *first = *step = 0;
+    for (int64_t i = 0, count = tensor_elements(indices), previous = 0; i < count; i++) {
+        int64_t at = scalar_read(indices->type, data, i).i;
+        require(node, at >= -size && at < size,
+                "the index %" PRId64 " is out of range for an axis of size %" PRId64, at, size);
+        at += at < 0 ? size : 0;
+        if (i == 0)
+            *first = at;
+        if (i == 1)
+            *step = at - previous;
+        is_regular &= i == 0 || at - previous == *step;
+        previous = at;
+    }
+    return is_regular;
+}
+
+Tensor *build_gather(Node *node, Tensor *data, Tensor *indices, int axis) {
+    Pool *pool = node->pool;
+    int end = axis + rank_of(indices);
+    Indices shape = range_of(&data->shape, 0, axis);
+    append_range(&shape, &indices->shape, 0, rank_of(indices));
+    append_range(&shape, &data->shape, axis + 1, rank_of(data));
+    Indices axes = build_axes(node, &shape), which = range_of(&axes, axis, end);
+    if (is_empty(indices))
+        return build_stage(node, &axes, expr_number(pool, data->type, 0));
+
+    int64_t first, step;
+    bool is_view = find_progression(node, indices, size_of(data, axis), &first, &step);
+    const Index *at = index_axis(pool, "g", data->shape.at[axis]);
+    if (is_view) {
+        const Index *rank = indices_flatten(pool, &which, &indices->shape);
+        at = index_plus(pool, index_times(pool, rank, step), first);
+    }
+    Indices position = range_of(&axes, 0, axis);
+    indices_push(&position, at);
+    append_range(&position, &axes, end, (int)axes.count);
+    const Expr *body = load(node, data, &position);
+    return build_stage(node, &axes,
+                       is_view ? body : lookup_signed(node, at, load(node, indices, &which), body));
+}
+
+static int data_axis(Node *node) {
+    return node_axis(node, node_int(node, "axis", 0), rank_of(node_input(node, 0)));
+}
+
+static void define_gather(Node *node) {
+    int axis = data_axis(node);
+    node_output(node, 0, build_gather(node, node_input(node, 0), node_index_input(node, 1), axis));
+}
+
+// A position in `data` for each position of `axes`. Some of its entries are looked up.
+typedef struct {
+    Indices axes, position;
+    Indices looked_up;
+    const Expr *values[MAX_RANK];
+} Addressing;
+
+static void look_up_next(Node *node, Addressing *way, const Index *size, const Expr *value) {
+    const Index *axis = index_axis(node->pool, "g", size);
+    way->values[way->looked_up.count] = value;
+    indices_push(&way->looked_up, axis);
+    indices_push(&way->position, axis);
+}
+
+static const Expr *addressed(Node *node, const Addressing *way, const Expr *body) {
+    Indices shape = indices_extents(&way->axes);
+    if (index_is(indices_product(node->pool, &shape), 0))
+        return body;
+    for (int i = 0; i < way->looked_up.count; i++)
+        body = lookup_signed(node, way->looked_up.at[i], way->values[i], body);
+    return body;
+}
+
+static Addressing address_elements(Node *node, Tensor *data, Tensor *indices, int axis) {
+    require_rank(node, indices, rank_of(data), rank_of(data));
+    Addressing way = {.axes = build_axes(node, &indices->shape)};
+    for (int i = 0; i < rank_of(data); i++) {
+        if (i == axis) {
+            look_up_next(node, &way, data->shape.at[i], load(node, indices, &way.axes));
+            continue;
+        }
+        require(node, size_of(indices, i) <= size_of(data, i),
+                "the indices are larger than the data along axis %d", i);
+        indices_push(&way.position, way.axes.at[i]);
+    }
+    return way;
+}
+
+static Addressing address_tuples(Node *node, Tensor *data, Tensor *indices, int64_t batch) {
+    require_rank(node, indices, 1, MAX_RANK);
+    int outer = rank_of(indices) - 1;
+    int64_t length = size_of(indices, outer);
+    require(node, batch >= 0 && batch <= outer && batch + length <= rank_of(data),
+            "indices of shape %s do not fit data of shape %s",
+            node_shape_text(node, &indices->shape), node_shape_text(node, &data->shape));
+    for (int i = 0; i < batch; i++)
+        require(node, indices->shape.at[i] == data->shape.at[i], "batch dimension %d differs", i);
+
+    Indices shape = range_of(&indices->shape, 0, outer);
+    append_range(&shape, &data->shape, (int)(batch + length), rank_of(data));
+    Addressing way = {.axes = build_axes(node, &shape)};
+    Indices tuple = range_of(&way.axes, 0, outer);
+    way.position = range_of(&way.axes, 0, (int)batch);
+    for (int i = 0; i < length; i++) {
+        Indices entry = inserted(&tuple, outer, fixed(node, i));
+        look_up_next(node, &way, data->shape.at[batch + i], load(node, indices, &entry));
+    }
+    append_range(&way.position, &way.axes, outer, (int)shape.count);
+    return way;
+}
+
+static Tensor *gather(Node *node, Tensor *data, const Addressing *way) {
+    return build_stage(node, &way->axes, addressed(node, way, load(node, data, &way->position)));
+}
+
+Tensor *build_gather_elements(Node *node, Tensor *data, Tensor *indices, int axis) {
+    Addressing way = address_elements(node, data, indices, axis);
+    return gather(node, data, &way);
+}
+
+static void define_gather_elements(Node *node) {
+    int axis = data_axis(node);
+    node_output(node, 0,
+                build_gather_elements(node, node_input(node, 0), node_index_input(node, 1), axis));
+}
+
+static void define_gather_nd(Node *node) {
+    Tensor *data = node_input(node, 0);
+    Addressing way =
+        address_tuples(node, data, node_index_input(node, 1), node_int(node, "batch_dims", 0));
+    node_output(node, 0, gather(node, data, &way));
+}
+
+static Tensor *scatter(Node *node, Tensor *data, const Addressing *way, Op combine,
+                       const Expr *update) {
+    const Index *offset = indices_flatten(node->pool, &way->position, &data->shape);
+    const Expr *target = addressed(node, way, expr_index(node->pool, offset));
+    return build_scatter(node, data, &way->axes, target, combine, update);
+}
+
+// The data's own element counts as one term.
+static Tensor *scatter_mean(Node *node, Tensor *data, const Addressing *way, const Expr *update) {
+    require(node, type_is_float(data->type), "reduction 'mean' is not supported on %s",
+            type_name(data->type));
+    const Expr *one = number(node, update, 1);
+    Tensor *counts = scatter(node, build_filled(node, &data->shape, one), way, OP_ADD, one);
+    return build_binary(node, OP_DIV, scatter(node, data, way, OP_ADD, update), counts);
+}
+
+static void scatter_updates(Node *node, const Addressing *way) {
+    static const Op on_numbers[] = {OP_NONE, OP_ADD, OP_MUL, OP_MAX, OP_MIN};
+    static const Op on_bools[] = {OP_NONE, OP_OR, OP_AND, OP_OR, OP_AND};
+    Tensor *data = node_input(node, 0), *updates = node_input(node, 2);
+    Indices shape = indices_extents(&way->axes);
+    require_shape(node, updates, &shape);
+    require_type(node, updates, data->type);
+    const Expr *update = load(node, updates, &way->axes);
+    int reduction = node_choice(node, "reduction", "none, add, mul, max, min, mean");
+    const Op *ops = data->type == TYPE_BOOL ? on_bools : on_numbers;
+    node_output(node, 0,
+                reduction < COUNT_OF(on_numbers) ? scatter(node, data, way, ops[reduction], update)
+                                                 : scatter_mean(node, data, way, update));
+}
+
+static void define_scatter_elements(Node *node) {
+    int axis = data_axis(node);
+    Addressing way = address_elements(node, node_input(node, 0), node_index_input(node, 1), axis);
+    scatter_updates(node, &way);
+}
+
+static void define_scatter_nd(Node *node) {
+    Addressing way = address_tuples(node, node_input(node, 0), node_index_input(node, 1), 0);
+    scatter_updates(node, &way);
+}
+
+static void define_tensor_scatter(Node *node) {
+    Pool *pool = node->pool;
+    Tensor *cache = node_input(node, 0), *update = node_input(node, 1);
+    int axis = node_axis(node, node_int(node, "axis", -2), rank_of(cache));
+    require(node, axis > 0, "the axis must not be the batch axis");
+    require_type(node, update, cache->type);
+    require_rank(node, update, rank_of(cache), rank_of(cache));
+    Indices shape = replaced(&cache->shape, axis, update->shape.at[axis]);
+    require_shape(node, update, &shape);
+
+    Addressing way = {.axes = build_axes(node, &shape)};
+    const Expr *at = expr_index(pool, way.axes.at[axis]);
+    if (node_has_input(node, 2)) {
+        Tensor *starts = node_index_input(node, 2);
+        require_shape(node, starts, &INDICES(shape.at[0]));
+        at = binary(node, OP_ADD, at,
+                    cast(node, TYPE_I64, load(node, starts, &INDICES(way.axes.at[0]))));
+    }
+    if (node_choice(node, "mode", "linear, circular"))
+        at = floored_remainder(node, at, expr_index(pool, cache->shape.at[axis]));
+    way.position = range_of(&way.axes, 0, axis);
+    look_up_next(node, &way, cache->shape.at[axis], at);
+    append_range(&way.position, &way.axes, axis + 1, rank_of(cache));
+    node_output(node, 0, scatter(node, cache, &way, OP_NONE, load(node, update, &way.axes)));
+}
+
+static void define_reverse_sequence(Node *node) {
+    Tensor *x = node_input(node, 0), *lengths = node_index_input(node, 1);
+    require_rank(node, x, 2, MAX_RANK);
+    int time = node_axis(node, node_int(node, "time_axis", 0), 2);
+    int batch = node_axis(node, node_int(node, "batch_axis", 1), 2);
+    require(node, time != batch, "the time axis is the batch axis");
+    require_shape(node, lengths, &INDICES(x->shape.at[batch]));
+
+    Indices axes = build_axes(node, &x->shape);
+    const Expr *t = expr_index(node->pool, axes.at[time]);
+    const Expr *length = cast(node, TYPE_I64, load(node, lengths, &INDICES(axes.at[batch])));
+    const Expr *mirrored = with(node, OP_SUB, binary(node, OP_SUB, length, t), 1);
+    Tensor *source =
+        build_stage(node, &axes, choose(node, binary(node, OP_LT, t, length), mirrored, t));
+    node_output(node, 0, build_gather_elements(node, x, source, time));
+}
+
+// The row-major offsets of a constant's elements that are not zero.
+static Tensor *nonzero_offsets(Node *node, Tensor *x) {
+    node_elements(node, x); // so that a refusal names x
+    Integers flags = node_integers(node, build_cast(node, x, TYPE_BOOL));
+    int64_t *offsets = arena_array(node->pool->arena, int64_t, flags.count), count = 0;
+    for (int i = 0; i < flags.count; i++)
+        if (flags.at[i])
+            offsets[count++] = i;
+    return build_constant(node, TYPE_I64, &INDICES(fixed(node, count)), offsets);
+}
+
+static void define_nonzero(Node *node) {
+    Tensor *x = node_input(node, 0), *rows[MAX_RANK];
+    require_rank(node, x, 1, MAX_RANK);
+    Tensor *rest = build_unsqueeze(node, nonzero_offsets(node, x), 0);
+    for (int i = rank_of(x) - 1; i >= 0; i--) {
+        rows[i] = build_with(node, OP_REM, rest, (double)size_of(x, i));
+        rest = build_with(node, OP_DIV, rest, (double)size_of(x, i));
+    }
+    node_output(node, 0, build_concat(node, rows, rank_of(x), 0));
+}
+
+static void define_compress(Node *node) {
+    Tensor *x = node_input(node, 0), *condition = node_input(node, 1);
+    require_type(node, condition, TYPE_BOOL);
+    require_rank(node, condition, 1, 1);
+    if (!node_has(node, "axis"))
+        x = build_reshape(node, x, &INDICES(indices_product(node->pool, &x->shape)));
+    int axis = node_axis(node, node_int(node, "axis", 0), rank_of(x));
+    node_output(node, 0, build_gather(node, x, nonzero_offsets(node, condition), axis));
+}
+
+const Operator gather_operators[] = {
+    {ROW("Compress", 9, 2, define_compress), .note = "Constant `condition`."},
+    {ROW("Gather", 7, 2, define_gather)},
+    {ROW("GatherElements", 11, 2, define_gather_elements)},
+    {ROW("GatherND", 11, 2, define_gather_nd)},
+    {ROW("NonZero", 9, 1, define_nonzero), .note = "Constant input, of rank 1 or more."},
+    {ROW("ReverseSequence", 10, 2, define_reverse_sequence)},
+    {ROW("Scatter", 9, 3, define_scatter_elements)},
+    {ROW("ScatterElements", 11, 3, define_scatter_elements), .note = "`mean` on floats only."},
+    {ROW("ScatterND", 11, 3, define_scatter_nd), .note = "`mean` on floats only."},
+    {ROW("TensorScatter", 24, 3, define_tensor_scatter)},
+    {0},
+};

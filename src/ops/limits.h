@@ -1,0 +1,9 @@
+// Bounds on what a user's file may ask for. They lie far above real models, and low enough that
+// the product of any two numbers below stays within INDEX_LIMIT.
+#pragma once
+
+#include <stdint.h>
+
+#define MAX_ELEMENTS ((int64_t)1 << 38) // of a tensor, counting an empty dimension as 1
+#define MAX_WINDOW ((int64_t)1 << 20)   // a kernel's size, stride, dilation or padding
+#define MAX_TABLE ((int64_t)1 << 24)    // elements that an operator reads or makes while importing

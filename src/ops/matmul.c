@@ -1,0 +1,224 @@
+// Matrix products and Einsum: sums of products of two loads.
+#include "ops/build.h"
+#include "ops/families.h"
+
+#include <ctype.h>
+#include <string.h>
+
+// A vector on either side has no row or column in the result.
+Tensor *build_matmul(Node *node, Tensor *a, Tensor *b) {
+    require_type(node, b, a->type);
+    require_rank(node, a, 1, MAX_RANK);
+    require_rank(node, b, 1, MAX_RANK);
+    bool has_rows = rank_of(a) > 1, has_columns = rank_of(b) > 1;
+    const Index *depth = a->shape.at[rank_of(a) - 1];
+    require(node, depth == b->shape.at[rank_of(b) - 1 - has_columns],
+            "the shapes %s and %s cannot be multiplied", node_shape_text(node, &a->shape),
+            node_shape_text(node, &b->shape));
+
+    Indices batch_a = range_of(&a->shape, 0, rank_of(a) - 2);
+    Indices batch_b = range_of(&b->shape, 0, rank_of(b) - 2);
+    Indices shape = broadcast_shapes(node, &batch_a, &batch_b);
+    int batch = (int)shape.count;
+    if (has_rows)
+        indices_push(&shape, a->shape.at[rank_of(a) - 2]);
+    if (has_columns)
+        indices_push(&shape, b->shape.at[rank_of(b) - 1]);
+
+    Indices axes = build_axes(node, &shape);
+    const Index *k = index_axis(node->pool, "k", depth);
+    Indices in_a = range_of(&axes, 0, batch + has_rows), in_b = range_of(&axes, 0, batch);
+    indices_push(&in_a, k);
+    indices_push(&in_b, k);
+    if (has_columns)
+        indices_push(&in_b, axes.at[axes.count - 1]);
+    const Expr *term =
+        binary(node, OP_MUL, load_broadcast(node, a, &in_a), load_broadcast(node, b, &in_b));
+    return build_reduction(node, &axes, OP_ADD, &INDICES(k), term);
+}
+
+static void define_matmul(Node *node) {
+    node_output(node, 0, build_matmul(node, node_numeric_input(node, 0), node_input(node, 1)));
+}
+
+static Tensor *transposed_if(Node *node, const char *flag, Tensor *x) {
+    int rank = rank_of(x);
+    if (!node_flag(node, flag, false) || rank < 2)
+        return x;
+    int64_t order[MAX_RANK];
+    for (int i = 0; i < rank; i++)
+        order[i] = i < rank - 2 ? i : 2 * rank - 3 - i;
+    return build_transpose(node, x, order);
+}
+
+static Tensor *scaled_by(Node *node, const char *name, Tensor *x) {
+    double factor = node_float(node, name, 1);
+    require(node,
+            type_is_float(x->type) ||
+                expr_is_number(expr_number(node->pool, x->type, factor), factor),
+            "%s %g is not supported on %s", name, factor, type_name(x->type));
+    return factor == 1 ? x : build_with(node, OP_MUL, x, factor);
+}
+
+static void define_gemm(Node *node) {
+    Tensor *a = node_numeric_input(node, 0), *b = node_input(node, 1), *c = node_optional(node, 2);
+    if (node->opset < 29)
+        require_rank(node, a, 2, 2);
+    require_rank(node, b, 2, 2);
+    a = transposed_if(node, "transA", a);
+    b = transposed_if(node, "transB", b);
+    Tensor *y = scaled_by(node, "alpha", build_matmul(node, a, b));
+    if (node_float(node, "beta", 1) != 0 && c) {
+        require_broadcast(node, c, &y->shape);
+        y = build_binary(node, OP_ADD, y, scaled_by(node, "beta", c));
+    }
+    node_output(node, 0, y);
+}
+
+// Einsum's labels are its letters, and 1, 2, ... for the axes of "..." counted from the right.
+enum { LABELS = 128 };
+
+typedef struct {
+    Tensor *tensor;
+    char labels[MAX_AXES + 1];
+} Operand;
+
+typedef struct {
+    const Index *sizes[LABELS];
+    int uses[LABELS]; // by the result and the operands not yet multiplied in
+    int ellipsis_rank;
+} Equation;
+
+// Reads up to the next comma or arrow. "..." stands for `ellipsis_rank` axes.
+static const char *parse_labels(Node *node, const char *text, int ellipsis_rank, char *labels) {
+    int count = 0;
+    while (*text && *text != ',' && *text != '-') {
+        bool is_ellipsis = strncmp(text, "...", 3) == 0;
+        require(node, is_ellipsis || (*text > 0 && isalpha(*text)), "the equation is malformed");
+        require(node, count <= MAX_RANK, "a term of the equation has too many labels");
+        for (int i = is_ellipsis ? ellipsis_rank : 0; i > 0; i--)
+            labels[count++] = (char)i;
+        if (!is_ellipsis)
+            labels[count++] = *text;
+        text += is_ellipsis ? 3 : 1;
+    }
+    labels[count] = '\0';
+    return text;
+}
+
+static const char *parse_operand(Node *node, const char *text, Equation *equation,
+                                 Operand *operand) {
+    Tensor *x = operand->tensor;
+    parse_labels(node, text, 0, operand->labels);
+    int ellipsis_rank = rank_of(x) - (int)strlen(operand->labels);
+    text = parse_labels(node, text, ellipsis_rank, operand->labels);
+    require(node, (int)strlen(operand->labels) == rank_of(x),
+            "the equation does not fit '%s' of shape %s", x->name,
+            node_shape_text(node, &x->shape));
+    if (ellipsis_rank > equation->ellipsis_rank)
+        equation->ellipsis_rank = ellipsis_rank;
+    for (int i = 0; i < rank_of(x); i++) {
+        int label = (unsigned char)operand->labels[i];
+        const Index **size = &equation->sizes[label];
+        *size = *size ? broadcast_shapes(node, &INDICES(*size), &INDICES(x->shape.at[i])).at[0]
+                      : x->shape.at[i];
+        equation->uses[label]++;
+    }
+    return text;
+}
+
+// Without an arrow the result has "...", then the letters that occur once, in order.
+static void parse_result(Node *node, const char *text, Equation *equation, char *labels) {
+    bool is_explicit = strncmp(text, "->", 2) == 0;
+    const char *rest = is_explicit ? text + 2 : text;
+    if (is_explicit) {
+        rest = parse_labels(node, rest, equation->ellipsis_rank, labels);
+    } else {
+        Text implied = {.arena = node->pool->arena};
+        text_add(&implied, "...");
+        for (int label = 'A'; label <= 'z'; label++)
+            if (equation->uses[label] == 1)
+                text_format(&implied, "%c", label);
+        parse_labels(node, text_string(&implied), equation->ellipsis_rank, labels);
+    }
+    require(node, !*rest, "the equation does not have one term for each input");
+    for (const char *label = labels; *label; label++) {
+        require(node, equation->uses[(int)*label] && !strchr(label + 1, *label),
+                "the equation's result has an unknown or repeated label");
+        equation->uses[(int)*label]++;
+    }
+}
+
+// The product of one or two operands, summed over the labels that nothing later uses.
+static Operand contract(Node *node, Equation *equation, const Operand *operands, int count) {
+    for (int i = 0; i < count; i++)
+        for (const char *label = operands[i].labels; *label; label++)
+            equation->uses[(int)*label]--;
+
+    Operand result = {0};
+    const Index *axis_of[LABELS] = {0};
+    Indices kept = {0}, summed = {0};
+    const Expr *term = NULL;
+    for (int i = 0; i < count; i++) {
+        Indices position = {0};
+        for (const char *next = operands[i].labels; *next; next++) {
+            int label = (unsigned char)*next;
+            bool is_kept = equation->uses[label] > 0;
+            if (!axis_of[label]) {
+                axis_of[label] =
+                    index_axis(node->pool, is_kept ? "i" : "k", equation->sizes[label]);
+                if (is_kept)
+                    result.labels[kept.count] = *next;
+                indices_push(is_kept ? &kept : &summed, axis_of[label]);
+            }
+            indices_push(&position, axis_of[label]);
+        }
+        const Expr *factor = load_broadcast(node, operands[i].tensor, &position);
+        term = term ? binary(node, OP_MUL, term, factor) : factor;
+    }
+    for (const char *label = result.labels; *label; label++)
+        equation->uses[(int)*label]++;
+    Indices shape = indices_extents(&kept);
+    require_valid_shape(node, &shape);
+    result.tensor = build_reduction(node, &kept, OP_ADD, &summed, term);
+    return result;
+}
+
+static const char *equation_text(Node *node) {
+    node_needs(node, "equation");
+    Text text = {.arena = node->pool->arena};
+    for (const char *c = node_string(node, "equation", ""); *c; c++)
+        if (*c != ' ')
+            text_add_bytes(&text, c, 1);
+    return text_string(&text);
+}
+
+static void define_einsum(Node *node) {
+    const char *text = equation_text(node);
+    Type type = node_numeric_input(node, 0)->type;
+    int count = node->inputs.count;
+    Operand *operands = arena_array(node->pool->arena, Operand, count), result = {0};
+    Equation equation = {0};
+    for (int i = 0; i < count; i++) {
+        require(node, i == 0 || *text == ',', "the equation does not have one term for each input");
+        operands[i].tensor = node_input(node, i);
+        require_type(node, operands[i].tensor, type);
+        text = parse_operand(node, text + (i > 0), &equation, &operands[i]);
+    }
+    parse_result(node, text, &equation, result.labels);
+
+    Operand product = count == 1 ? contract(node, &equation, operands, 1) : operands[0];
+    for (int i = 1; i < count; i++)
+        product = contract(node, &equation, (Operand[]){product, operands[i]}, 2);
+    int64_t order[MAX_AXES];
+    for (int i = 0; result.labels[i]; i++)
+        order[i] = strchr(product.labels, result.labels[i]) - product.labels;
+    node_output(node, 0, build_transpose(node, product.tensor, order));
+}
+
+const Operator matmul_operators[] = {
+    {ROW("Einsum", 12, MANY, define_einsum), .note = "Operands are multiplied from left to right."},
+    {ROW("Gemm", 7, 3, define_gemm), .note = "On integers, `alpha` and `beta` must be whole."},
+    {ROW("MatMul", 7, 2, define_matmul)},
+    {0},
+};

@@ -1,0 +1,146 @@
+// Pooling over a sliding window, or over all spatial axes.
+#include "ops/families.h"
+#include "ops/window.h"
+
+#include <inttypes.h>
+
+// The axes of one pooling stage, and the input element that they name.
+typedef struct {
+    Indices axes, taps, position;
+} Sweep;
+
+static Window read_window(Node *node, const Tensor *x) {
+    Window window = window_read(node, x, NULL);
+    window_slide(node, &window, node_flag(node, "ceil_mode", false));
+    return window;
+}
+
+static Sweep sweep_over(Node *node, const Tensor *x, const Window *window) {
+    Indices shape = window_shape(window, x->shape.at[0], x->shape.at[1]);
+    Sweep sweep = {.axes = build_axes(node, &shape), .taps = window_taps(node, window)};
+    sweep.position = window_position(node, window, &sweep.axes, &sweep.taps);
+    return sweep;
+}
+
+static Tensor *reduce_window(Node *node, const Window *window, const Sweep *sweep, Op op,
+                             const Expr *term) {
+    term = expr_guard(node->pool, window_inside(node, window, &sweep->position), term,
+                      identity_of(node, op, term->type));
+    return build_reduction(node, &sweep->axes, op, &sweep->taps, term);
+}
+
+static Tensor *pool_by(Node *node, Op op, Tensor *x, const Window *window) {
+    Sweep sweep = sweep_over(node, x, window);
+    return reduce_window(node, window, &sweep, op, load(node, x, &sweep.position));
+}
+
+// The number of the first tap that holds each window's maximum.
+static Tensor *first_best_tap(Node *node, Tensor *x, Tensor *best, const Window *window) {
+    Sweep sweep = sweep_over(node, x, window);
+    Indices kernel = indices_extents(&sweep.taps);
+    const Expr *element = load(node, x, &sweep.position);
+    const Expr *is_best = binary(node, OP_OR, is_nan(node, element),
+                                 binary(node, OP_EQ, element, load(node, best, &sweep.axes)));
+    const Expr *tap = expr_index(node->pool, indices_flatten(node->pool, &sweep.taps, &kernel));
+    return reduce_window(node, window, &sweep, OP_MIN,
+                         choose(node, is_best, tap, identity_of(node, OP_MIN, TYPE_I64)));
+}
+
+static Tensor *offsets_of_taps(Node *node, Tensor *x, Tensor *taps, const Window *window,
+                               bool column_major) {
+    Pool *pool = node->pool;
+    Indices kernel = indices_of_numbers(pool, window->kernel, window->rank);
+    const Index *tap = index_axis(pool, "k", indices_product(pool, &kernel));
+    Indices axes = build_axes(node, &taps->shape), within = indices_unflatten(pool, tap, &kernel);
+    Indices position = window_position(node, window, &axes, &within);
+    Indices stored = position, shape = x->shape;
+    for (int i = 2; column_major && i < rank_of(x); i++) {
+        stored.at[i] = position.at[rank_of(x) + 1 - i];
+        shape.at[i] = x->shape.at[rank_of(x) + 1 - i];
+    }
+    // A window that lies wholly in the padding has no best tap.
+    const Expr *chosen = with(node, OP_MIN, load(node, taps, &axes), (double)tap->max);
+    const Expr *offset = expr_index(pool, indices_flatten(pool, &stored, &shape));
+    return build_stage(node, &axes, expr_lookup(pool, tap, chosen, offset));
+}
+
+static void define_max_pool(Node *node) {
+    Tensor *x = node_numeric_input(node, 0);
+    Window window = read_window(node, x);
+    bool column_major = node_flag(node, "storage_order", false);
+    Tensor *best = pool_by(node, OP_MAX, x, &window);
+    node_output(node, 0, best);
+    if (node_wants(node, 1)) {
+        Tensor *taps = first_best_tap(node, x, best, &window);
+        node_output(node, 1, offsets_of_taps(node, x, taps, &window, column_major));
+    }
+}
+
+// The number of elements under each window. Padding may count, but what ceil_mode adds never does.
+static Tensor *window_counts(Node *node, Type type, Window window, bool with_padding) {
+    Pool *pool = node->pool;
+    for (int i = 0; with_padding && i < window.rank; i++) {
+        const Index *padding = index_add(pool, window.before.at[i], window.after.at[i]);
+        window.input.at[i] = index_add(pool, window.input.at[i], padding);
+        window.before.at[i] = fixed(node, 0);
+    }
+    Indices shape = window_shape(&window, fixed(node, 1), fixed(node, 1));
+    Sweep sweep = {.axes = build_axes(node, &shape), .taps = window_taps(node, &window)};
+    sweep.position = window_position(node, &window, &sweep.axes, &sweep.taps);
+    return reduce_window(node, &window, &sweep, OP_ADD, expr_number(pool, type, 1));
+}
+
+static void define_average_pool(Node *node) {
+    Tensor *x = node_float_input(node, 0);
+    Window window = read_window(node, x);
+    Tensor *counts =
+        window_counts(node, x->type, window, node_flag(node, "count_include_pad", false));
+    node_output(node, 0, build_binary(node, OP_DIV, pool_by(node, OP_ADD, x, &window), counts));
+}
+
+static AxisSet spatial_axes(Node *node, const Tensor *x) {
+    require_rank(node, x, 2, MAX_RANK);
+    return axes_between(2, rank_of(x));
+}
+
+static void lp_pool(Node *node, bool is_global) {
+    Tensor *x = node_float_input(node, 0), *sums;
+    int64_t p = node_int(node, "p", 2);
+    require(node, p >= 1, "p must be positive, but is %" PRId64, p);
+    Tensor *powers = build_with(node, OP_POW, build_unary(node, OP_ABS, x), (double)p);
+    if (is_global) {
+        sums = build_reduce(node, OP_ADD, powers, spatial_axes(node, x), true);
+    } else {
+        Window window = read_window(node, x);
+        sums = pool_by(node, OP_ADD, powers, &window);
+    }
+    node_output(node, 0, build_with(node, OP_POW, sums, 1 / (double)p));
+}
+
+static void define_lp_pool(Node *node) {
+    lp_pool(node, false);
+}
+
+static void define_global_lp_pool(Node *node) {
+    lp_pool(node, true);
+}
+
+static void define_global_average_pool(Node *node) {
+    Tensor *x = node_float_input(node, 0);
+    node_output(node, 0, build_mean(node, x, spatial_axes(node, x), true));
+}
+
+static void define_global_max_pool(Node *node) {
+    Tensor *x = node_float_input(node, 0);
+    node_output(node, 0, build_reduce(node, OP_MAX, x, spatial_axes(node, x), true));
+}
+
+const Operator pool_operators[] = {
+    {ROW("AveragePool", 7, 1, define_average_pool)},
+    {ROW("GlobalAveragePool", 7, 1, define_global_average_pool)},
+    {ROW("GlobalLpPool", 7, 1, define_global_lp_pool)},
+    {ROW("GlobalMaxPool", 7, 1, define_global_max_pool)},
+    {ROW("LpPool", 7, 1, define_lp_pool)},
+    {ROW("MaxPool", 7, 1, define_max_pool)},
+    {0},
+};

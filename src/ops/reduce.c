@@ -1,0 +1,166 @@
+// Reductions over whole axes.
+#include "ops/build.h"
+#include "ops/families.h"
+
+#include <math.h>
+#include <string.h>
+
+// The axes of a reducing stage, and the input position that they name.
+typedef struct {
+    Indices axes, over, position;
+} Reduction;
+
+static Reduction reduction_of(Node *node, const Tensor *x, AxisSet reduced, bool keep) {
+    Pool *pool = node->pool;
+    Reduction parts = {0};
+    for (int i = 0; i < rank_of(x); i++) {
+        bool is_reduced = axis_in(reduced, i);
+        const Index *axis = index_axis(pool, is_reduced ? "k" : "i", x->shape.at[i]);
+        indices_push(&parts.position, axis);
+        indices_push(is_reduced ? &parts.over : &parts.axes, axis);
+        if (is_reduced && keep)
+            indices_push(&parts.axes, index_axis(pool, "i", fixed(node, 1)));
+    }
+    return parts;
+}
+
+Tensor *build_reduce(Node *node, Op op, Tensor *x, AxisSet axes, bool keep) {
+    if (!axes)
+        return x;
+    Reduction parts = reduction_of(node, x, axes, keep);
+    return build_reduction(node, &parts.axes, op, &parts.over, load(node, x, &parts.position));
+}
+
+Tensor *build_mean(Node *node, Tensor *x, AxisSet axes, bool keep) {
+    const Index *count = fixed(node, 1);
+    for (int i = 0; i < rank_of(x); i++)
+        if (axis_in(axes, i))
+            count = index_mul(node->pool, count, x->shape.at[i]);
+    Tensor *divisor =
+        build_filled(node, &(Indices){0}, cast(node, x->type, expr_index(node->pool, count)));
+    return build_binary(node, OP_DIV, build_reduce(node, OP_ADD, x, axes, keep), divisor);
+}
+
+// As in NumPy, a NaN wins.
+Tensor *build_arg_extreme(Node *node, Op op, Tensor *x, int axis, bool last) {
+    Tensor *best = build_reduce(node, op, x, 1U << axis, true);
+    Reduction parts = reduction_of(node, x, 1U << axis, true);
+    const Expr *element = load(node, x, &parts.position);
+    const Expr *is_best = binary(node, OP_OR, is_nan(node, element),
+                                 binary(node, OP_EQ, element, load(node, best, &parts.axes)));
+    Op pick = last ? OP_MAX : OP_MIN;
+    const Expr *term = choose(node, is_best, expr_index(node->pool, parts.over.at[0]),
+                              identity_of(node, pick, TYPE_I64));
+    return build_reduction(node, &parts.axes, pick, &parts.over, term);
+}
+
+static void define_arg(Node *node) {
+    Tensor *x = node_numeric_input(node, 0);
+    int axis = node_axis(node, node_int(node, "axis", 0), rank_of(x));
+    Tensor *found = build_arg_extreme(node, node->row->op, x, axis,
+                                      node_flag(node, "select_last_index", false));
+    require(node, !is_empty(x) || is_empty(found), "the axis has no elements");
+    node_output(node, 0,
+                node_flag(node, "keepdims", true) ? found : build_take(node, found, axis, 0));
+}
+
+typedef struct {
+    AxisSet axes;
+    bool keep;
+} Extent;
+
+static Extent read_extent(Node *node) {
+    int rank = rank_of(node_input(node, 0));
+    int since = strcmp(node->row->name, "ReduceSum") == 0 ? 13 : 18;
+    AxisSet axes = node_axes(node, node_moved_ints(node, "axes", 1, since), rank);
+    if (!node_flag(node, "noop_with_empty_axes", false) && !axes)
+        axes = axes_between(0, rank);
+    return (Extent){axes, node_flag(node, "keepdims", true)};
+}
+
+static Tensor *reduce_by(Node *node, Op op, Tensor *x) {
+    Extent extent = read_extent(node);
+    return build_reduce(node, op, x, extent.axes, extent.keep);
+}
+
+static const Expr *magnitude(Node *node, const Expr *x) {
+    return unary(node, OP_ABS, x);
+}
+
+static const Expr *square(Node *node, const Expr *x) {
+    return binary(node, OP_MUL, x, x);
+}
+
+// The row's formula, if it has one, is applied to each element first.
+static void define_reduce(Node *node) {
+    Tensor *x = node_numeric_input(node, 0);
+    if (node->row->formula)
+        x = build_map(node, node->row->formula, x);
+    node_output(node, 0, reduce_by(node, node->row->op, x));
+}
+
+static void define_extreme(Node *node) {
+    Tensor *x = node_input(node, 0);
+    Op op = node->row->op;
+    if (x->type == TYPE_BOOL)
+        op = op == OP_MAX ? OP_OR : OP_AND;
+    node_output(node, 0, reduce_by(node, op, x));
+}
+
+static void define_mean(Node *node) {
+    Extent extent = read_extent(node);
+    node_output(node, 0, build_mean(node, node_numeric_input(node, 0), extent.axes, extent.keep));
+}
+
+// Roots and logarithms of integers are taken in float64.
+static Tensor *real_input(Node *node) {
+    Tensor *x = node_numeric_input(node, 0);
+    return type_is_float(x->type) ? x : build_cast(node, x, TYPE_F64);
+}
+
+static void real_output(Node *node, Tensor *y) {
+    node_output(node, 0, build_cast(node, y, node_input(node, 0)->type));
+}
+
+static void define_l2(Node *node) {
+    Tensor *sum = reduce_by(node, OP_ADD, build_map(node, square, real_input(node)));
+    real_output(node, build_unary(node, OP_SQRT, sum));
+}
+
+static void define_log_sum(Node *node) {
+    real_output(node, build_unary(node, OP_LOG, reduce_by(node, OP_ADD, real_input(node))));
+}
+
+static const Expr *finite_or_zero(Node *node, const Expr *x) {
+    return choose(node, with(node, OP_LT, magnitude(node, x), INFINITY), x, number(node, x, 0));
+}
+
+static void define_log_sum_exp(Node *node) {
+    Tensor *x = real_input(node);
+    Extent extent = read_extent(node);
+    Tensor *shift =
+        build_map(node, finite_or_zero, build_reduce(node, OP_MAX, x, extent.axes, true));
+    Tensor *terms = build_unary(node, OP_EXP, build_binary(node, OP_SUB, x, shift));
+    Tensor *y = build_unary(node, OP_LOG, reduce_by(node, OP_ADD, terms));
+    real_output(node, build_binary(node, OP_ADD, y, build_reshape(node, shift, &y->shape)));
+}
+
+static const char constant_axes[] = "Constant `axes`.";
+
+const Operator reduce_operators[] = {
+    {ROW("ArgMax", 7, 1, define_arg), .op = OP_MAX},
+    {ROW("ArgMin", 7, 1, define_arg), .op = OP_MIN},
+    {ROW("ReduceL1", 7, 2, define_reduce), .op = OP_ADD, .formula = magnitude,
+     .note = constant_axes},
+    {ROW("ReduceL2", 7, 2, define_l2), .note = constant_axes},
+    {ROW("ReduceLogSum", 7, 2, define_log_sum), .note = constant_axes},
+    {ROW("ReduceLogSumExp", 7, 2, define_log_sum_exp), .note = constant_axes},
+    {ROW("ReduceMax", 7, 2, define_extreme), .op = OP_MAX, .note = constant_axes},
+    {ROW("ReduceMean", 7, 2, define_mean), .note = constant_axes},
+    {ROW("ReduceMin", 7, 2, define_extreme), .op = OP_MIN, .note = constant_axes},
+    {ROW("ReduceProd", 7, 2, define_reduce), .op = OP_MUL, .note = constant_axes},
+    {ROW("ReduceSum", 7, 2, define_reduce), .op = OP_ADD, .note = constant_axes},
+    {ROW("ReduceSumSquare", 7, 2, define_reduce), .op = OP_ADD, .formula = square,
+     .note = constant_axes},
+    {0},
+};

@@ -1,0 +1,185 @@
+// Operators that read a shape, or give the same elements another shape or order.
+#include "base/number.h"
+#include "ops/build.h"
+#include "ops/families.h"
+
+#include <inttypes.h>
+
+// The inverse of node_sizes.
+static Tensor *tensor_of_sizes(Node *node, const Indices *sizes, const Indices *shape) {
+    int64_t *values = arena_array(node->pool->arena, int64_t, sizes->count);
+    for (int i = 0; i < sizes->count; i++)
+        values[i] = index_value(sizes->at[i]);
+    return build_constant(node, TYPE_I64, shape, values);
+}
+
+static int clamped_axis(int64_t axis, int rank) {
+    return (int)max_of(min_of(axis < 0 ? axis + rank : axis, rank), 0);
+}
+
+static void define_shape(Node *node) {
+    Tensor *x = node_input(node, 0);
+    int rank = rank_of(x);
+    Indices sizes = range_of(&x->shape, clamped_axis(node_int(node, "start", 0), rank),
+                             clamped_axis(node_int(node, "end", rank), rank));
+    node_output(node, 0, tensor_of_sizes(node, &sizes, &INDICES(fixed(node, sizes.count))));
+}
+
+static void define_size(Node *node) {
+    const Index *size = indices_product(node->pool, &node_input(node, 0)->shape);
+    node_output(node, 0, tensor_of_sizes(node, &INDICES(size), &(Indices){0}));
+}
+
+static void define_reshape(Node *node) {
+    Pool *pool = node->pool;
+    Tensor *x = node_input(node, 0);
+    Indices shape = node_sizes(node, node_input(node, 1));
+    bool zero_is_zero = node_flag(node, "allowzero", false);
+    for (int i = 0; i < shape.count; i++) {
+        if (zero_is_zero || !index_is(shape.at[i], 0))
+            continue;
+        require(node, i < rank_of(x), "the 0 at position %d has no dimension to copy", i);
+        shape.at[i] = x->shape.at[i];
+    }
+    int inferred = indices_find(&shape, fixed(node, -1));
+    if (inferred >= 0) {
+        Indices others = without(&shape, inferred);
+        require_valid_shape(node, &others);
+        const Index *known = indices_product(pool, &others);
+        require(node, known->min > 0, "the -1 in %s could be any size",
+                node_shape_text(node, &shape));
+        shape.at[inferred] = index_div(pool, indices_product(pool, &x->shape), known);
+    }
+    node_output(node, 0, build_reshape(node, x, &shape));
+}
+
+static void define_flatten(Node *node) {
+    Tensor *x = node_input(node, 0);
+    int rank = rank_of(x);
+    int64_t given = node_int(node, "axis", 1);
+    int axis = given == rank ? rank : node_axis(node, given, rank);
+    Indices outer = range_of(&x->shape, 0, axis), inner = range_of(&x->shape, axis, rank);
+    Indices shape =
+        INDICES(indices_product(node->pool, &outer), indices_product(node->pool, &inner));
+    node_output(node, 0, build_reshape(node, x, &shape));
+}
+
+static void define_squeeze(Node *node) {
+    Tensor *x = node_input(node, 0);
+    AxisSet named = node_axes(node, node_moved_ints(node, "axes", 1, 13), rank_of(x));
+    Indices shape = {0};
+    for (int i = 0; i < rank_of(x); i++) {
+        bool is_one = index_is(x->shape.at[i], 1);
+        require(node, is_one || !axis_in(named, i), "axis %d of the shape %s is not 1", i,
+                node_shape_text(node, &x->shape));
+        if (named ? !axis_in(named, i) : !is_one)
+            indices_push(&shape, x->shape.at[i]);
+    }
+    node_output(node, 0, build_reshape(node, x, &shape));
+}
+
+static void define_unsqueeze(Node *node) {
+    Tensor *x = node_input(node, 0);
+    require(node, node_has(node, "axes") || node_has_input(node, 1), "its axes are missing");
+    Integers axes = node_moved_ints(node, "axes", 1, 13);
+    int rank = rank_of(x) + axes.count;
+    require(node, rank <= MAX_RANK, "a result has %d dimensions; the limit is %d", rank, MAX_RANK);
+    AxisSet added = node_axes(node, axes, rank);
+    Indices shape = {0};
+    for (int i = 0, next = 0; i < rank; i++)
+        indices_push(&shape, axis_in(added, i) ? fixed(node, 1) : x->shape.at[next++]);
+    node_output(node, 0, build_reshape(node, x, &shape));
+}
+
+static void define_transpose(Node *node) {
+    Tensor *x = node_input(node, 0);
+    int rank = rank_of(x);
+    Integers given = node_ints(node, "perm");
+    require(node, given.count == 0 || given.count == rank, "'perm' has %d entries for rank %d",
+            given.count, rank);
+    node_axes(node, given, rank);
+    int64_t order[MAX_RANK];
+    for (int i = 0; i < rank; i++)
+        order[i] = given.count ? node_axis(node, given.at[i], rank) : rank - 1 - i;
+    node_output(node, 0, build_transpose(node, x, order));
+}
+
+static void define_expand(Node *node) {
+    Tensor *x = node_input(node, 0);
+    Indices wanted = node_sizes(node, node_input(node, 1));
+    Indices shape = broadcast_shapes(node, &x->shape, &wanted);
+    node_output(node, 0, build_expand(node, x, &shape));
+}
+
+static void define_tile(Node *node) {
+    Pool *pool = node->pool;
+    Tensor *x = node_input(node, 0);
+    Indices repeats = node_sizes(node, node_input(node, 1)), shape = x->shape;
+    require(node, repeats.count == rank_of(x), "it has %d repeats for rank %d", (int)repeats.count,
+            rank_of(x));
+    for (int i = 0; i < shape.count; i++) {
+        require_valid_shape(node, &INDICES(shape.at[i], repeats.at[i]));
+        shape.at[i] = index_mul(pool, shape.at[i], repeats.at[i]);
+    }
+    Indices axes = build_axes(node, &shape), position = axes;
+    for (int i = 0; i < shape.count && !is_empty(x); i++)
+        position.at[i] = index_mod(pool, axes.at[i], x->shape.at[i]);
+    node_output(node, 0, build_stage(node, &axes, load(node, x, &position)));
+}
+
+static int64_t block_size(Node *node) {
+    node_needs(node, "blocksize");
+    int64_t size = node_int(node, "blocksize", 1);
+    require(node, size >= 1 && size <= MAX_WINDOW, "the block size %" PRId64 " is out of range",
+            size);
+    require_rank(node, node_input(node, 0), 4, 4);
+    return size;
+}
+
+// Views x as `split`, permutes that, and views the result as `joined`.
+static void regroup(Node *node, const Indices *split, const int64_t *order, const Indices *joined) {
+    Tensor *blocks = build_transpose(node, build_reshape(node, node_input(node, 0), split), order);
+    node_output(node, 0, build_reshape(node, blocks, joined));
+}
+
+static void define_depth_to_space(Node *node) {
+    Pool *pool = node->pool;
+    int64_t size = block_size(node);
+    const Index *const *in = node_input(node, 0)->shape.at, *block = fixed(node, size);
+    const Index *depth = index_over(pool, in[1], size * size);
+    Indices joined =
+        INDICES(in[0], depth, index_times(pool, in[2], size), index_times(pool, in[3], size));
+    if (node_choice(node, "mode", "DCR, CRD"))
+        regroup(node, &INDICES(in[0], depth, block, block, in[2], in[3]),
+                (int64_t[]){0, 1, 4, 2, 5, 3}, &joined);
+    else
+        regroup(node, &INDICES(in[0], block, block, depth, in[2], in[3]),
+                (int64_t[]){0, 3, 4, 1, 5, 2}, &joined);
+}
+
+static void define_space_to_depth(Node *node) {
+    static const int64_t orders[][6] = {{0, 3, 5, 1, 2, 4}, {0, 1, 3, 5, 2, 4}};
+    Pool *pool = node->pool;
+    int64_t size = block_size(node);
+    const Index *const *in = node_input(node, 0)->shape.at, *block = fixed(node, size);
+    const Index *rows = index_over(pool, in[2], size), *columns = index_over(pool, in[3], size);
+    Indices split = INDICES(in[0], in[1], rows, block, columns, block);
+    require_valid_shape(node, &split);
+    regroup(node, &split, orders[node_choice(node, "mode", "DCR, CRD")],
+            &INDICES(in[0], index_times(pool, in[1], size * size), rows, columns));
+}
+
+const Operator shape_operators[] = {
+    {ROW("DepthToSpace", 7, 1, define_depth_to_space)},
+    {ROW("Expand", 8, 2, define_expand), .note = "Constant `shape`."},
+    {ROW("Flatten", 7, 1, define_flatten)},
+    {ROW("Reshape", 7, 2, define_reshape), .note = "Constant `shape`."},
+    {ROW("Shape", 7, 1, define_shape)},
+    {ROW("Size", 7, 1, define_size)},
+    {ROW("SpaceToDepth", 7, 1, define_space_to_depth)},
+    {ROW("Squeeze", 7, 2, define_squeeze), .note = "Constant `axes`."},
+    {ROW("Tile", 7, 2, define_tile), .note = "Constant `repeats`."},
+    {ROW("Transpose", 7, 1, define_transpose)},
+    {ROW("Unsqueeze", 7, 2, define_unsqueeze), .note = "Constant `axes`."},
+    {0},
+};

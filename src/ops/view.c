@@ -1,0 +1,117 @@
+// Views: stages that only load, so that the passes can turn them into addressing.
+#include "base/number.h"
+#include "ops/build.h"
+
+// The most parts of one concatenating stage, which bounds the depth of its expression.
+enum { CONCAT_WIDTH = 64 };
+
+Tensor *build_reshape(Node *node, Tensor *x, const Indices *shape) {
+    Pool *pool = node->pool;
+    if (indices_equal(&x->shape, shape))
+        return x;
+    Indices axes = build_axes(node, shape);
+    require(node, indices_product(pool, shape) == indices_product(pool, &x->shape),
+            "'%s' of shape %s cannot be reshaped to %s", x->name, node_shape_text(node, &x->shape),
+            node_shape_text(node, shape));
+    if (is_empty(x))
+        return build_stage(node, &axes, expr_number(pool, x->type, 0));
+    Indices position = indices_unflatten(pool, indices_flatten(pool, &axes, shape), &x->shape);
+    return build_stage(node, &axes, load(node, x, &position));
+}
+
+Tensor *build_transpose(Node *node, Tensor *x, const int64_t *order) {
+    Indices shape = x->shape, position = x->shape;
+    for (int i = 0; i < rank_of(x); i++)
+        shape.at[i] = x->shape.at[order[i]];
+    Indices axes = build_axes(node, &shape);
+    for (int i = 0; i < rank_of(x); i++)
+        position.at[order[i]] = axes.at[i];
+    return build_stage(node, &axes, load(node, x, &position));
+}
+
+Tensor *build_expand(Node *node, Tensor *x, const Indices *shape) {
+    if (indices_equal(&x->shape, shape))
+        return x;
+    require_broadcast(node, x, shape);
+    Indices axes = build_axes(node, shape);
+    return build_stage(node, &axes, load_broadcast(node, x, &axes));
+}
+
+Tensor *build_slice(Node *node, Tensor *x, int axis, int64_t start, int64_t count, int64_t step) {
+    Pool *pool = node->pool;
+    if (start == 0 && step == 1 && index_is(x->shape.at[axis], count))
+        return x;
+    Indices shape = replaced(&x->shape, axis, fixed(node, count));
+    Indices axes = build_axes(node, &shape);
+    const Index *at = index_plus(pool, index_times(pool, axes.at[axis], step), start);
+    Indices position = replaced(&axes, axis, at);
+    return build_stage(node, &axes, load(node, x, &position));
+}
+
+Tensor *build_take(Node *node, Tensor *x, int axis, int64_t at) {
+    Indices shape = without(&x->shape, axis);
+    Indices axes = build_axes(node, &shape);
+    Indices position = inserted(&axes, axis, fixed(node, at));
+    return build_stage(node, &axes, load(node, x, &position));
+}
+
+Tensor *build_unsqueeze(Node *node, Tensor *x, int axis) {
+    Indices shape = inserted(&x->shape, axis, fixed(node, 1));
+    return build_reshape(node, x, &shape);
+}
+
+static Tensor *concat_few(Node *node, Tensor **parts, int count, int axis) {
+    Pool *pool = node->pool;
+    const Index *end = fixed(node, 0);
+    for (int i = 0; i < count; i++)
+        end = index_add(pool, end, parts[i]->shape.at[axis]);
+    Indices shape = replaced(&parts[0]->shape, axis, end);
+    Indices axes = build_axes(node, &shape);
+
+    const Expr *body = NULL;
+    for (int i = count - 1; i >= 0; i--) {
+        if (is_empty(parts[i]))
+            continue;
+        const Index *start = index_sub(pool, end, parts[i]->shape.at[axis]);
+        Indices position = replaced(&axes, axis, index_sub(pool, axes.at[axis], start));
+        const Expr *element = load(node, parts[i], &position);
+        body =
+            body ? expr_guard(pool, index_less(pool, axes.at[axis], end), element, body) : element;
+        end = start;
+    }
+    return build_stage(node, &axes, body ? body : expr_number(pool, parts[0]->type, 0));
+}
+
+Tensor *build_concat(Node *node, Tensor **parts, int count, int axis) {
+    if (count == 1)
+        return parts[0];
+    int rank = rank_of(parts[0]);
+    for (int i = 1; i < count; i++) {
+        require_type(node, parts[i], parts[0]->type);
+        require_rank(node, parts[i], rank, rank);
+        Indices shape = replaced(&parts[0]->shape, axis, parts[i]->shape.at[axis]);
+        require_shape(node, parts[i], &shape);
+    }
+    if (count <= CONCAT_WIDTH)
+        return concat_few(node, parts, count, axis);
+
+    TensorList groups = {0};
+    for (int first = 0; first < count; first += CONCAT_WIDTH) {
+        int size = (int)min_of(CONCAT_WIDTH, count - first);
+        list_push(node->pool->arena, &groups, build_concat(node, parts + first, size, axis));
+    }
+    return build_concat(node, groups.at, groups.count, axis);
+}
+
+Tensor *build_stack(Node *node, Tensor **parts, int count, int axis) {
+    Tensor **layers = arena_array(node->pool->arena, Tensor *, count);
+    for (int i = 0; i < count; i++) {
+        require_shape(node, parts[i], &parts[0]->shape);
+        layers[i] = build_unsqueeze(node, parts[i], axis);
+    }
+    return build_concat(node, layers, count, axis);
+}
+
+Tensor *build_flip(Node *node, Tensor *x, int axis) {
+    return build_slice(node, x, axis, size_of(x, axis) - 1, size_of(x, axis), -1);
+}
