@@ -51,6 +51,7 @@ static bool import_model(Importer *importer) {
 
 Graph *onnx_import(Pool *pool, const char *path, const OnnxOptions *options,
                    OnnxObstacles *obstacles, Error *error) {
+    static const OnnxOptions defaults;
     OnnxObstacles unwanted;
     obstacles = obstacles ? obstacles : &unwanted;
     *obstacles = (OnnxObstacles){0};
@@ -63,7 +64,7 @@ Graph *onnx_import(Pool *pool, const char *path, const OnnxOptions *options,
         .graph = graph_create(pool),
         .scratch = scratch,
         .model = model,
-        .options = options ? options : &(OnnxOptions){0},
+        .options = options ? options : &defaults,
         .obstacles = obstacles,
         .files = {path_folder(scratch, path), {.arena = scratch}},
         .functions = {.arena = scratch},
