@@ -2,8 +2,8 @@
 // task. docs/tuning.md describes the format. Several processes may use one file at once.
 #pragma once
 
+#include "measure/trial.h"
 #include "passes/plan.h"
-#include "schedule/schedule.h"
 
 typedef struct Store Store;
 
@@ -20,11 +20,56 @@ Store *store_open(Arena *arena, const char *path, StoreMode mode, Error *error);
 typedef struct {
     const Target *target;
     int threads;
-} Setting;
+} Platform;
 
 // What `compile` builds. Fills `schedules`, which like `spaces` follows the plan's tasks, with each
 // task's stored best, or its analytic schedule where there is none that parses. If this model's
 // latest verdict went against the tuned build, all are analytic. `stored` receives the number of
 // tasks that have been tuned.
-bool store_choose(Store *store, Setting setting, const Plan *plan, Space *const *spaces,
+bool store_choose(Store *store, Platform platform, const Plan *plan, Space *const *spaces,
                   Schedule *schedules, int *stored, Error *error);
+
+// One trial, as it is kept.
+typedef struct {
+    int64_t id;
+    const char *schedule; // text from a file: it means nothing until schedule_parse accepts it
+    const char *compiler;
+    Outcome outcome;
+    double seconds;
+    double relative;   // time over that of the task's baseline; 0 for a failure
+    int64_t reference; // the id of the record that it alternated with, or 0
+
+    // Written, and not read back.
+    const Pair *pairs;
+    int pair_count;
+    const char *note;
+} Record;
+
+typedef List(Record) RecordList;
+
+// Makes the model, its tasks and the platform known. The other writes need that.
+bool store_add_model(Store *store, Platform platform, const Plan *plan, const char *name,
+                     Error *error);
+
+// Saves the record and gives it its id. A winner becomes the task's best, unless another process
+// has stored a faster one meanwhile. So does a baseline, if its reference is the stored best, which
+// it thereby withdraws, or if there is none.
+bool store_add_record(Store *store, Platform platform, const Task *task, Record *record,
+                      Error *error);
+
+// `best->id` is 0 when the task has not been tuned.
+bool store_best(Store *store, Platform platform, const Task *task, Arena *arena, Record *best,
+                Error *error);
+
+// The task's latest `limit` records by one compiler, newest first.
+bool store_history(Store *store, Platform platform, const Task *task, const char *compiler,
+                   int limit, Arena *arena, RecordList *records, Error *error);
+
+// How the whole model did with its tasks' bests, against its analytic schedules.
+typedef struct {
+    double untuned_seconds, tuned_seconds;
+    bool is_accepted;
+} Verdict;
+
+bool store_add_verdict(Store *store, Platform platform, const Plan *plan, Verdict verdict,
+                       Error *error);

@@ -1,0 +1,43 @@
+// A trial is one schedule of one task, built and timed in alternation with the task's best so far.
+#pragma once
+
+#include "schedule/schedule.h"
+
+typedef enum {
+    OUTCOME_NONE,     // not decided, for instance because time ran out
+    OUTCOME_BASELINE, // timed alone, as the first best of its task
+    OUTCOME_LOST,     // not clearly faster than the best
+    OUTCOME_WON,      // faster, faster again in a longer match, and checked
+    OUTCOME_UNBUILT,  // the failures start here
+    OUTCOME_CRASHED,
+    OUTCOME_HUNG,
+    OUTCOME_WRONG,
+    OUTCOME_COUNT,
+} Outcome;
+
+static inline bool outcome_is_failure(Outcome outcome) {
+    return outcome >= OUTCOME_UNBUILT;
+}
+
+// Seconds for one call of each, taken back to back.
+typedef struct {
+    double candidate;
+    double reference; // 0 for a baseline
+} Pair;
+
+enum { MAX_PAIRS = 48 };
+
+typedef struct {
+    int task; // its number in the plan
+    Schedule schedule;
+
+    Outcome outcome;
+    char note[400]; // why it failed
+    Pair pairs[MAX_PAIRS];
+    int pair_count;
+    double seconds; // the median of the candidate's
+    double ratio;   // candidate over reference: the median of the pairs that decided
+} Trial;
+
+void trial_fail(Trial *trial, Outcome outcome, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));

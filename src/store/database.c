@@ -1,0 +1,249 @@
+#include "store/database.h"
+
+#include "base/file.h"
+#include "store/schema.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum {
+    PATIENCE_MILLISECONDS = 30000, // for another process to finish its transaction
+    HEADER_BYTES = 100,
+    CHECKED_BYTES = 64 << 20, // a larger file would take too long to check at every start
+};
+
+#define LEFT_ALONE "it was left as it is; move it away, or name another with --db"
+
+static void refuse(Store *store, const char *reason) {
+    if (!store->has_failed)
+        error_set(&store->failure, "the database %s %s", store->path, reason);
+    store->has_failed = true;
+}
+
+static void note_code(Store *store, int code) {
+    Error reason;
+    switch (code) {
+    case SQLITE_OK:
+    case SQLITE_ROW:
+    case SQLITE_DONE: return;
+    case SQLITE_NOTADB: refuse(store, "is damaged or not a Kintune database; " LEFT_ALONE); return;
+    case SQLITE_CORRUPT: refuse(store, "is damaged; " LEFT_ALONE); return;
+    case SQLITE_READONLY: refuse(store, "is read-only; name another with --db"); return;
+    case SQLITE_FULL: refuse(store, "cannot grow, because the disk is full"); return;
+    case SQLITE_BUSY: refuse(store, "is locked by another program"); return;
+    default: break;
+    }
+    int system = sqlite3_system_errno(store->connection);
+    bool from_system = system && (code == SQLITE_IOERR || code == SQLITE_CANTOPEN);
+    error_set(&reason, "cannot be used: %s",
+              from_system ? strerror(system) : sqlite3_errmsg(store->connection));
+    refuse(store, reason.message);
+}
+
+static void execute(Store *store, const char *sql) {
+    if (!store->has_failed)
+        note_code(store, sqlite3_exec(store->connection, sql, NULL, NULL, NULL));
+}
+
+void database_begin(Store *store, StoreMode mode) {
+    execute(store, mode == STORE_WRITE ? "BEGIN IMMEDIATE" : "BEGIN");
+}
+
+bool database_end(Store *store, Error *error) {
+    execute(store, "COMMIT");
+    if (!store->has_failed)
+        return true;
+    if (store->connection)
+        sqlite3_exec(store->connection, "ROLLBACK", NULL, NULL, NULL);
+    store->has_failed = false;
+    return fail(error, "%s", store->failure.message);
+}
+
+sqlite3_stmt *database_query(Store *store, const char *sql, const char *types, ...) {
+    sqlite3_stmt *query = NULL;
+    if (!store->has_failed)
+        note_code(store, sqlite3_prepare_v2(store->connection, sql, -1, &query, NULL));
+    va_list values;
+    va_start(values, types);
+    for (int i = 0; query && types[i]; i++) {
+        if (types[i] == 't') {
+            sqlite3_bind_text(query, i + 1, va_arg(values, const char *), -1, SQLITE_TRANSIENT);
+        } else if (types[i] == 'i' || types[i] == 'I') {
+            int64_t value = va_arg(values, int64_t);
+            if (value || types[i] == 'i')
+                sqlite3_bind_int64(query, i + 1, value);
+        } else {
+            double value = va_arg(values, double);
+            if (value != 0 || types[i] == 'r')
+                sqlite3_bind_double(query, i + 1, value);
+        }
+    }
+    va_end(values);
+    return query;
+}
+
+bool database_next(Store *store, sqlite3_stmt *query) {
+    int code = query ? sqlite3_step(query) : SQLITE_DONE;
+    if (code == SQLITE_ROW)
+        return true;
+    note_code(store, code);
+    sqlite3_finalize(query);
+    return false;
+}
+
+int64_t database_finish(Store *store, sqlite3_stmt *query) {
+    int64_t value = 0;
+    while (database_next(store, query))
+        value = sqlite3_column_int64(query, 0);
+    return value;
+}
+
+const char *database_text(Arena *arena, sqlite3_stmt *query, int column) {
+    const char *text = (const char *)sqlite3_column_text(query, column);
+    return text ? arena_string(arena, text) : "";
+}
+
+static const char *variable(const char *name) {
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+static const char *default_path(Arena *arena) {
+    const char *chosen = variable("KINTUNE_DB"), *data = variable("XDG_DATA_HOME");
+    const char *home = variable("HOME");
+    if (chosen)
+        return chosen;
+    if (data && *data == '/')
+        return path_join(arena, data, "kintune/schedules.db");
+    return home ? path_join(arena, home, ".local/share/kintune/schedules.db") : NULL;
+}
+
+// As a URI, no path can be mistaken for one of SQLite's special names.
+static const char *uri_of(Arena *arena, const char *path, const char *parameters) {
+    Text uri = {.arena = arena};
+    text_add(&uri, *path == '/' ? "file://" : "file:./");
+    for (const char *c = path; *c; c++)
+        text_format(&uri, strchr("%?#", *c) ? "%%%02X" : "%c", *c);
+    text_add(&uri, parameters);
+    return text_string(&uri);
+}
+
+static void disconnect(void *object) {
+    Store *store = object;
+    sqlite3_close(store->connection);
+    store->connection = NULL;
+}
+
+static void connect_to(Store *store, const char *uri, int flags) {
+    disconnect(store);
+    note_code(store, sqlite3_open_v2(uri, &store->connection, flags | SQLITE_OPEN_URI, NULL));
+    sqlite3_busy_timeout(store->connection, PATIENCE_MILLISECONDS);
+    execute(store, "PRAGMA foreign_keys = ON; PRAGMA trusted_schema = OFF");
+}
+
+// Refuses what is not ours to read. Call it inside a transaction.
+static int64_t read_version(Store *store) {
+    int64_t application = database_run(store, "PRAGMA application_id", "");
+    int64_t version = database_run(store, "PRAGMA user_version", "");
+    bool is_empty =
+        !application && !version && !database_run(store, "SELECT count(*) FROM sqlite_master", "");
+    if (!is_empty && (application != SCHEMA_APPLICATION || version < 1))
+        refuse(store, "is not a Kintune database; " LEFT_ALONE);
+    if (version > SCHEMA_VERSION) {
+        Error reason;
+        error_set(&reason,
+                  "has format %" PRId64 " from a newer Kintune, and this one reads up to %d; "
+                  "upgrade, or name another with --db",
+                  version, SCHEMA_VERSION);
+        refuse(store, reason.message);
+    }
+    return version;
+}
+
+static bool migrate(Arena *arena, Store *store, Error *error) {
+    database_begin(store, STORE_WRITE);
+    for (int64_t version = read_version(store); !store->has_failed && version < SCHEMA_VERSION;) {
+        execute(store, schema_migrations[version++]);
+        execute(store, arena_format(arena, "PRAGMA application_id = %d; PRAGMA user_version = %d",
+                                    SCHEMA_APPLICATION, (int)version));
+    }
+    return database_end(store, error);
+}
+
+// Two processes that switch at once can fail each other without waiting, so this tries again.
+static void use_write_ahead_log(Store *store) {
+    int code = SQLITE_BUSY;
+    for (int attempt = 0; code == SQLITE_BUSY && attempt < 200; attempt++) {
+        sqlite3_sleep(attempt ? 5 : 0);
+        code = sqlite3_exec(store->connection, "PRAGMA journal_mode = WAL", NULL, NULL, NULL);
+    }
+    note_code(store, code);
+    execute(store, "PRAGMA synchronous = NORMAL"); // a power cut may lose the latest records only
+}
+
+// Nothing is written before the file is known to be ours and sound.
+static bool open_to_write(Arena *arena, Store *store, off_t size, Error *error) {
+    if (!folder_make(path_folder(arena, store->path), error)) {
+        error_prefix(error, "the database %s", store->path);
+        return false;
+    }
+    connect_to(store, uri_of(arena, store->path, ""), SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE);
+    if (!store->has_failed && sqlite3_db_readonly(store->connection, "main") == 1)
+        note_code(store, SQLITE_READONLY);
+    database_begin(store, STORE_READ);
+    read_version(store);
+    if (size <= CHECKED_BYTES &&
+        !database_run(store, "SELECT quick_check = 'ok' FROM pragma_quick_check(1)", ""))
+        note_code(store, SQLITE_CORRUPT);
+    if (!database_end(store, error))
+        return false;
+    use_write_ahead_log(store);
+    return migrate(arena, store, error);
+}
+
+static bool open_empty(Arena *arena, Store *store, Error *error) {
+    connect_to(store, ":memory:", SQLITE_OPEN_READWRITE);
+    return migrate(arena, store, error);
+}
+
+static bool open_to_read(Arena *arena, Store *store, Error *error) {
+    // Even a reader makes files beside the database, unless it is told that nobody writes.
+    bool is_frozen = (access(path_folder(arena, store->path), W_OK) || access(store->path, W_OK)) &&
+                     !file_exists(arena_format(arena, "%s-wal", store->path));
+    connect_to(store, uri_of(arena, store->path, is_frozen ? "?immutable=1" : ""),
+               SQLITE_OPEN_READWRITE);
+    database_begin(store, STORE_READ);
+    int64_t version = read_version(store);
+    if (!database_end(store, error))
+        return false;
+    if (!version)
+        return open_empty(arena, store, error);
+    return version == SCHEMA_VERSION || migrate(arena, store, error);
+}
+
+Store *store_open(Arena *arena, const char *path, StoreMode mode, Error *error) {
+    Store *store = arena_new(arena, Store);
+    arena_defer(arena, disconnect, store);
+    path = path ? path : default_path(arena);
+    if (!path && mode == STORE_WRITE) {
+        error_set(error, "there is no home folder for the database; name a file with --db");
+        return NULL;
+    }
+    store->path = arena_string(arena, path ? path : "");
+
+    struct stat status = {0};
+    bool exists = stat(store->path, &status) == 0, is_open;
+    // SQLite would take a file of one byte for an empty database, and write over it.
+    if (exists && (!S_ISREG(status.st_mode) || (status.st_size && status.st_size < HEADER_BYTES)))
+        is_open = fail(error, "the database %s is not a Kintune database; " LEFT_ALONE, path);
+    else if (mode == STORE_WRITE)
+        is_open = open_to_write(arena, store, status.st_size, error);
+    else
+        is_open = exists ? open_to_read(arena, store, error) : open_empty(arena, store, error);
+    if (!is_open)
+        disconnect(store);
+    return is_open ? store : NULL;
+}

@@ -1,0 +1,241 @@
+#include "store/store.h"
+
+#include "store/database.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+static const char *const outcome_names[OUTCOME_COUNT] = {
+    [OUTCOME_NONE] = "",     [OUTCOME_BASELINE] = "baseline", [OUTCOME_LOST] = "lost",
+    [OUTCOME_WON] = "won",   [OUTCOME_UNBUILT] = "unbuilt",   [OUTCOME_CRASHED] = "crashed",
+    [OUTCOME_HUNG] = "hung", [OUTCOME_WRONG] = "wrong",
+};
+
+static Outcome outcome_named(const char *name) {
+    for (Outcome outcome = 0; outcome < OUTCOME_COUNT; outcome++)
+        if (strcmp(name, outcome_names[outcome]) == 0)
+            return outcome;
+    return OUTCOME_NONE;
+}
+
+static int64_t milliseconds_since_1970(void) {
+    struct timespec now;
+    timespec_get(&now, TIME_UTC);
+    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+static int compare_strings(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+// Models with the same tasks are one model here, whatever their weights and names.
+static Digest model_digest(const Plan *plan) {
+    Arena *arena = arena_create();
+    const char **lines = arena_array(arena, const char *, plan->tasks.count + 1);
+    for (int i = 0; i < plan->tasks.count; i++)
+        lines[i] = arena_format(arena, "%s %d\n", plan->tasks.at[i].task->digest.hex,
+                                plan->tasks.at[i].count);
+    qsort(lines, (size_t)plan->tasks.count, sizeof *lines, compare_strings);
+    Text text = {.arena = arena};
+    for (int i = 0; i < plan->tasks.count; i++)
+        text_add(&text, lines[i]);
+    Digest digest = hash_digest(text_string(&text), text.size);
+    arena_destroy(arena);
+    return digest;
+}
+
+// These three give 0 for what is not there.
+static int64_t find_model(Store *store, const Plan *plan) {
+    Digest digest = model_digest(plan);
+    return database_run(store, "SELECT id FROM models WHERE digest = ?", "t", digest.hex);
+}
+
+static int64_t find_task(Store *store, const Task *task) {
+    return database_run(store, "SELECT id FROM tasks WHERE digest = ?", "t", task->digest.hex);
+}
+
+static int64_t find_platform(Store *store, Platform platform) {
+    return database_run(
+        store, "SELECT id FROM platforms WHERE fingerprint = ? AND threads = ? AND generator = ?",
+        "tii", platform.target->fingerprint.hex, (int64_t)platform.threads,
+        (int64_t)GENERATOR_VERSION);
+}
+
+// A dimension that varies is given at its largest.
+static void add_shape(Text *text, const Tensor *tensor) {
+    text_add(text, text->size ? ",[" : "[[");
+    for (int i = 0; i < tensor->shape.count; i++)
+        text_format(text, "%s%lld", i ? "," : "", (long long)tensor->shape.at[i]->max);
+    text_add(text, "]");
+}
+
+static void add_task(Store *store, const Task *task) {
+    Text shapes = {.arena = arena_create()};
+    add_shape(&shapes, task->output);
+    list_each (input, task->inputs)
+        add_shape(&shapes, *input);
+    text_add(&shapes, "]");
+    database_run(store,
+                 "INSERT OR IGNORE INTO tasks (digest, family, class, flops, shapes, definition) "
+                 "VALUES (?, ?, ?, ?, ?, ?)",
+                 "tttrtt", task->digest.hex, task->family, task->kernel_class, task->flops,
+                 text_string(&shapes), task->text);
+    arena_destroy(shapes.arena);
+}
+
+bool store_add_model(Store *store, Platform platform, const Plan *plan, const char *name,
+                     Error *error) {
+    const Target *target = platform.target;
+    Digest digest = model_digest(plan);
+    database_begin(store, STORE_WRITE);
+    database_run(
+        store,
+        "INSERT OR IGNORE INTO platforms (fingerprint, threads, generator, target, device) "
+        "VALUES (?, ?, ?, ?, ?)",
+        "tiitt", target->fingerprint.hex, (int64_t)platform.threads, (int64_t)GENERATOR_VERSION,
+        target->isa->name, target->cpu);
+    database_run(store, "INSERT OR IGNORE INTO models (digest, name) VALUES (?, ?)", "tt",
+                 digest.hex, name);
+    int64_t model = find_model(store, plan);
+    list_each (used, plan->tasks) {
+        add_task(store, used->task);
+        database_run(store, "INSERT OR IGNORE INTO uses (model, task, calls) VALUES (?, ?, ?)",
+                     "iii", model, find_task(store, used->task), (int64_t)used->count);
+    }
+    return database_end(store, error);
+}
+
+#define SELECT_RECORDS                                                                             \
+    "SELECT records.id, schedule, identity, outcome, seconds, relative, reference "                \
+    "FROM records JOIN compilers ON compilers.id = compiler "
+
+static Record read_record(Arena *arena, sqlite3_stmt *row) {
+    return (Record){.id = sqlite3_column_int64(row, 0),
+                    .schedule = database_text(arena, row, 1),
+                    .compiler = database_text(arena, row, 2),
+                    .outcome = outcome_named(database_text(arena, row, 3)),
+                    .seconds = sqlite3_column_double(row, 4),
+                    .relative = sqlite3_column_double(row, 5),
+                    .reference = sqlite3_column_int64(row, 6)};
+}
+
+static bool may_be_best(const Record *record) {
+    return (record->outcome == OUTCOME_BASELINE || record->outcome == OUTCOME_WON) &&
+           isnormal(record->relative) && record->relative > 0;
+}
+
+static Record find_best(Store *store, Arena *arena, int64_t task, int64_t platform) {
+    sqlite3_stmt *query = database_query(
+        store,
+        SELECT_RECORDS
+        "WHERE records.id = (SELECT record FROM bests WHERE task = ? AND platform = ?)",
+        "ii", task, platform);
+    Record best = {0};
+    while (database_next(store, query))
+        best = read_record(arena, query);
+    return may_be_best(&best) ? best : (Record){0};
+}
+
+static const char *samples_text(Arena *arena, const Record *record) {
+    if (!record->pair_count)
+        return NULL;
+    Text text = {.arena = arena};
+    for (int i = 0; i < record->pair_count; i++)
+        text_format(&text, "%s[%lld,%lld]", i ? "," : "[",
+                    llround(record->pairs[i].candidate * 1e9),
+                    llround(record->pairs[i].reference * 1e9));
+    text_add(&text, "]");
+    return text_string(&text);
+}
+
+static bool replaces(const Record *record, const Record *best) {
+    if (!may_be_best(record))
+        return false;
+    return !best->id || best->id == record->reference ||
+           (record->outcome == OUTCOME_WON && record->relative < best->relative);
+}
+
+bool store_add_record(Store *store, Platform platform, const Task *task, Record *record,
+                      Error *error) {
+    Arena *arena = arena_create();
+    database_begin(store, STORE_WRITE);
+    int64_t task_id = find_task(store, task), platform_id = find_platform(store, platform);
+    database_run(store, "INSERT OR IGNORE INTO compilers (identity) VALUES (?)", "t",
+                 record->compiler);
+    database_run(
+        store,
+        "INSERT INTO records (task, platform, compiler, made, schedule, outcome, seconds, "
+        "relative, reference, samples, note) "
+        "VALUES (?, ?, (SELECT id FROM compilers WHERE identity = ?), ?, ?, ?, ?, ?, ?, ?, "
+        "nullif(?, ''))",
+        "iitittRRItt", task_id, platform_id, record->compiler, milliseconds_since_1970(),
+        record->schedule, outcome_names[record->outcome], record->seconds, record->relative,
+        record->reference, samples_text(arena, record), record->note);
+    record->id = sqlite3_last_insert_rowid(store->connection);
+    Record best = find_best(store, arena, task_id, platform_id);
+    if (replaces(record, &best))
+        database_run(store,
+                     "INSERT OR REPLACE INTO bests (task, platform, record) VALUES (?, ?, ?)",
+                     "iii", task_id, platform_id, record->id);
+    arena_destroy(arena);
+    return database_end(store, error);
+}
+
+bool store_best(Store *store, Platform platform, const Task *task, Arena *arena, Record *best,
+                Error *error) {
+    database_begin(store, STORE_READ);
+    *best = find_best(store, arena, find_task(store, task), find_platform(store, platform));
+    return database_end(store, error);
+}
+
+bool store_history(Store *store, Platform platform, const Task *task, const char *compiler,
+                   int limit, Arena *arena, RecordList *records, Error *error) {
+    database_begin(store, STORE_READ);
+    sqlite3_stmt *query = database_query(
+        store,
+        SELECT_RECORDS "WHERE task = ? AND platform = ? AND identity = ? "
+                       "ORDER BY records.id DESC LIMIT ?",
+        "iiti", find_task(store, task), find_platform(store, platform), compiler, (int64_t)limit);
+    *records = (RecordList){0};
+    while (database_next(store, query))
+        list_push(arena, records, read_record(arena, query));
+    return database_end(store, error);
+}
+
+bool store_add_verdict(Store *store, Platform platform, const Plan *plan, Verdict verdict,
+                       Error *error) {
+    database_begin(store, STORE_WRITE);
+    database_run(store,
+                 "INSERT INTO verdicts (model, platform, made, untuned_seconds, tuned_seconds, "
+                 "accepted) VALUES (?, ?, ?, ?, ?, ?)",
+                 "iiiRRi", find_model(store, plan), find_platform(store, platform),
+                 milliseconds_since_1970(), verdict.untuned_seconds, verdict.tuned_seconds,
+                 (int64_t)verdict.is_accepted);
+    return database_end(store, error);
+}
+
+bool store_choose(Store *store, Platform platform, const Plan *plan, Space *const *spaces,
+                  Schedule *schedules, int *stored, Error *error) {
+    Arena *arena = arena_create();
+    database_begin(store, STORE_READ);
+    int64_t platform_id = find_platform(store, platform);
+    bool is_rejected = database_run(store,
+                                    "SELECT NOT accepted FROM verdicts "
+                                    "WHERE model = ? AND platform = ? ORDER BY id DESC LIMIT 1",
+                                    "ii", find_model(store, plan), platform_id);
+    *stored = 0;
+    for (int i = 0; i < plan->tasks.count; i++) {
+        Record best =
+            find_best(store, arena, find_task(store, plan->tasks.at[i].task), platform_id);
+        Error ignored;
+        bool has_winner = best.outcome == OUTCOME_WON &&
+                          schedule_parse(spaces[i], best.schedule, &schedules[i], &ignored);
+        if (!has_winner || is_rejected)
+            schedules[i] = schedule_default(spaces[i]);
+        *stored += has_winner || best.outcome == OUTCOME_BASELINE;
+    }
+    arena_destroy(arena);
+    return database_end(store, error);
+}
