@@ -92,4 +92,7 @@ const Expr *expr_rewrite(Pool *pool, const Expr *expr, ExprRule *rule, void *con
 const Expr *expr_substitute(Pool *pool, const Expr *expr, const Map *values); // of variables
 const Expr *expr_replace(Pool *pool, const Expr *expr, const Expr *old, const Expr *fresh);
 
+bool load_uses(const Expr *load, const Index *variable);
+const Index *load_offset(Pool *pool, const Expr *load); // in elements, by the tensor's strides
+
 void expr_print(Text *text, const Expr *expr);

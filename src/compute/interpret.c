@@ -43,10 +43,6 @@ static double access_cost(const Index *index, const Index *lane) {
     return stride == 0 ? 0 : stride == 1 ? 0.2 : stride % 128 ? 0.6 : 2;
 }
 
-static const Index *offset_of(Interpreter *in, const Expr *load) {
-    return indices_dot(in->pool, load->indices, &load->tensor->strides);
-}
-
 static void consider_lanes(Interpreter *in, const ExprList *nodes, const Indices *axes,
                            double *best) {
     for (int i = 0; i < axes->count; i++) {
@@ -55,7 +51,7 @@ static void consider_lanes(Interpreter *in, const ExprList *nodes, const Indices
         list_each (each, *nodes) {
             const Expr *node = *each;
             if (node->kind == EXPR_LOAD)
-                cost += access_cost(offset_of(in, node), axis);
+                cost += access_cost(load_offset(in->pool, node), axis);
             else if (node->kind == EXPR_GUARD && index_uses(node->index, axis))
                 cost += 10;
             else if (node->kind == EXPR_LOOKUP && expr_uses(node->args[0], axis))
@@ -173,7 +169,7 @@ Node *node_create(Interpreter *in, const Expr *expr) {
         node->varies |= node->args[i]->varies;
     }
     if (expr->kind == EXPR_LOAD) {
-        node->formula = formula_create(in, offset_of(in, expr));
+        node->formula = formula_create(in, load_offset(in->pool, expr));
         node->elements = interpreter_elements(in, expr->tensor);
     } else if (expr->kind == EXPR_LOOKUP) {
         bind(in, node, expr->index);

@@ -41,8 +41,8 @@ static bool uses_any(const Index *index, const Indices *axes) {
     return false;
 }
 
-// Windows overlap or at least touch, unlike the heads of attention or the groups of a convolution,
-// where the reduction axis also steps within the other; those are told apart by the last dimension.
+// The heads of attention and the groups of a convolution share a dimension with a reduction axis
+// too, but it is the last one.
 bool reduction_has_window(const Reduction *reduction, const Indices *axes) {
     const Expr *load = reduction->data ? reduction->data : reduction->term;
     if (reduction->condition)
@@ -54,12 +54,5 @@ bool reduction_has_window(const Reduction *reduction, const Indices *axes) {
         if (uses_any(index, axes) && uses_any(index, reduction->reduce->indices))
             return true;
     }
-    return false;
-}
-
-bool load_uses(const Expr *load, const Index *variable) {
-    for (int i = 0; i < load->indices->count; i++)
-        if (index_uses(load->indices->at[i], variable))
-            return true;
     return false;
 }

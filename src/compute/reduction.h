@@ -18,5 +18,3 @@ Reduction reduction_find(const Expr *body);
 
 // Whether some dimension of a load slides: it adds a reduction axis to one of the stage's own.
 bool reduction_has_window(const Reduction *reduction, const Indices *axes);
-
-bool load_uses(const Expr *load, const Index *variable);

@@ -74,25 +74,18 @@ void stage_change_axes(Pool *pool, Stage *stage, const Indices *axes, const Map 
         stage->target = expr_substitute(pool, stage->target, values);
 }
 
-static double points_of(const Indices *axes) {
-    double points = 1;
-    for (int i = 0; i < axes->count; i++)
-        points *= (double)axes->at[i]->extent->max;
-    return points;
-}
-
 static double operations(Map *seen, const Expr *expr) {
     if (!map_visit(seen, expr))
         return 0;
     double count = expr->kind != EXPR_APPLY ? 0 : expr->op == OP_FMA ? 2 : 1;
     for (int i = 0; i < expr->arg_count; i++)
         count += operations(seen, expr->args[i]);
-    return expr->kind == EXPR_REDUCE ? (count + 1) * points_of(expr->indices) : count;
+    return expr->kind == EXPR_REDUCE ? (count + 1) * indices_points(expr->indices) : count;
 }
 
 double stage_flops(const Stage *stage) {
     Map seen = {.arena = arena_create()};
-    double flops = operations(&seen, stage->body) * points_of(&stage->axes);
+    double flops = operations(&seen, stage->body) * indices_points(&stage->axes);
     arena_destroy(seen.arena);
     return flops;
 }

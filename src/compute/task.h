@@ -5,6 +5,8 @@
 #include "base/hash.h"
 #include "compute/stage.h"
 
+enum { MAX_STAGES = 12 };
+
 typedef struct {
     TensorList inputs; // some say `is_constant`; none has data
     StageList stages;  // producers first; only the last one's output leaves the task

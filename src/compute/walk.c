@@ -127,3 +127,14 @@ const Expr *expr_substitute(Pool *pool, const Expr *expr, const Map *values) {
     arena_destroy(walk.done.arena);
     return result;
 }
+
+bool load_uses(const Expr *load, const Index *variable) {
+    for (int i = 0; i < load->indices->count; i++)
+        if (index_uses(load->indices->at[i], variable))
+            return true;
+    return false;
+}
+
+const Index *load_offset(Pool *pool, const Expr *load) {
+    return indices_dot(pool, load->indices, &load->tensor->strides);
+}

@@ -127,6 +127,7 @@ bool indices_equal(const Indices *a, const Indices *b);
 Indices indices_of_numbers(Pool *pool, const int64_t *numbers, int count);
 Indices indices_axes(Pool *pool, const char *prefix, const Indices *shape); // new axes over a shape
 Indices indices_extents(const Indices *axes);
+double indices_points(const Indices *axes); // the most there can be
 Indices indices_substitute(Pool *pool, const Indices *indices, const Map *values);
 const Index *indices_product(Pool *pool, const Indices *shape);
 Indices indices_dense_strides(Pool *pool, const Indices *shape); // row-major

@@ -45,6 +45,13 @@ Indices indices_extents(const Indices *axes) {
     return extents;
 }
 
+double indices_points(const Indices *axes) {
+    double points = 1;
+    for (int i = 0; i < axes->count; i++)
+        points *= (double)axes->at[i]->extent->max;
+    return points;
+}
+
 Indices indices_substitute(Pool *pool, const Indices *indices, const Map *values) {
     Indices result = {0};
     for (int i = 0; i < indices->count; i++)

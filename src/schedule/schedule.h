@@ -11,8 +11,6 @@
 // measurements into hints.
 enum { GENERATOR_VERSION = 1 };
 
-enum { MAX_STAGES = 12 };
-
 typedef enum {
     DECIDE_FUSE,     // 1: compute this stage inside the blocks of the next, in a private buffer
     DECIDE_OUTER,    // a block's extent along the outer axis
