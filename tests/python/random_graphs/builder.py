@@ -1,0 +1,223 @@
+"""Grows a graph node by node, while ONNX Runtime computes each node's result.
+
+Every value also has a shadow, computed with noise the size of rounding errors. A result whose
+shadow strays is ill-conditioned and is dropped, so that any mismatch is the compiler's fault.
+"""
+
+import math
+import random
+import re
+from dataclasses import dataclass, field
+
+import numpy as np
+import onnxruntime
+from onnx import helper, numpy_helper
+
+MAX_ELEMENTS = 40_000
+MAX_PRODUCTS = 2_000_000  # in one node, to keep the evaluator quick
+NOISE = 1e-6
+MAX_DRIFT = 2e-5
+
+# Ones, primes, and sizes on both sides of each vector width.
+SIZES = (1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 12, 13, 16, 17)
+CHANNELS = (1, 2, 3, 4, 7, 8, 9, 12, 15, 16, 16, 17, 24, 32, 32, 33, 40, 48, 64)
+
+# Only these add noise. The others move data or round once.
+ROUNDING = re.compile(
+    "Conv|MatMul|Gemm|Einsum|Reduce(?!Max|Min)|Normalization|Soft|Average|Resize|CumSum"
+    "|Exp$|Tanh|Erf|Gelu|Sigmoid|Mish|Elu"
+)
+
+
+class Unfit(Exception):
+    """The move does not suit the value, or its result is of no use. Another one is tried."""
+
+
+def require(condition):
+    if not condition:
+        raise Unfit
+
+
+@dataclass(eq=False)
+class Value:
+    name: str
+    array: np.ndarray
+    shadow: np.ndarray
+    is_input: bool = False
+    node: object = None  # what computes it, if anything does
+    operands: list = field(default_factory=list)
+
+    @property
+    def shape(self):
+        return self.array.shape
+
+    @property
+    def rank(self):
+        return self.array.ndim
+
+    def info(self):
+        element = helper.np_dtype_to_tensor_dtype(self.array.dtype)
+        return helper.make_tensor_value_info(self.name, element, self.shape)
+
+
+def make_model(nodes, inputs, outputs, constants):
+    tensors = [numpy_helper.from_array(value.array, value.name) for value in constants]
+    graph = helper.make_graph(nodes, "random", [v.info() for v in inputs], outputs, tensors)
+    return helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 20)])
+
+
+def open_session(model):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+
+class Graph:
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.numbers = np.random.default_rng(seed)
+        self.values = []  # all of them, producers first
+        self.published = []  # the float32 values that moves may build on
+        self.operands = []
+        self.outputs = []
+
+    def chance(self, probability):
+        return self.random.random() < probability
+
+    def choose(self, *choices):
+        return self.random.choice(choices)
+
+    def axis(self, x):
+        """An axis of x, counted from either end."""
+        require(x.rank)
+        return self.random.randrange(-x.rank, x.rank)
+
+    def divisor(self, number):
+        return self.random.choice([d for d in range(1, number + 1) if number % d == 0])
+
+    def factors(self, number, count):
+        """A random shape with that many elements."""
+        shape = []
+        for _ in range(count - 1):
+            shape.append(self.divisor(number // math.prod(shape)))
+        shape.append(number // math.prod(shape))
+        self.random.shuffle(shape)
+        return shape
+
+    def leaf(self, array, is_input=False):
+        array = np.asarray(array)
+        if array.dtype == np.float64:
+            array = array.astype(np.float32)
+        name = f"{'in' if is_input else 'c'}{len(self.values)}"
+        self.values.append(Value(name, array, array, is_input))
+        return self.values[-1]
+
+    def given(self, array):
+        """A constant, or the same values at run time."""
+        return self.leaf(array, is_input=self.chance(0.3))
+
+    def operand(self, shape, scale=1.0):
+        """A weight, bias or other side input: new or shared, stored or computed."""
+        shape = tuple(shape)
+        require(math.prod(shape) <= MAX_ELEMENTS)
+        known = [value for value in self.published + self.operands if value.shape == shape]
+        if known and self.chance(0.3):
+            return self.random.choice(known)
+        array = self.numbers.normal(0, scale, shape)
+        if len(shape) > 1 and self.chance(0.1):
+            value = self.op("Transpose", self.given(array.T.copy()))
+        elif self.chance(0.05):
+            value = self.op("Mul", self.given(array / 2), 2.0)
+        else:
+            value = self.given(array)
+        self.operands.append(value)
+        return value
+
+    def broadcast_operand(self, x):
+        """An operand that broadcasts to x: a scalar, a row, a column, or anything between."""
+        shape = [size if self.chance(0.5) else 1 for size in x.shape]
+        return self.operand(shape[self.choose(0, self.random.randint(0, x.rank)) :])
+
+    def ops(self, kind, count, *operands, **attributes):
+        """Adds a node with `count` outputs. Numbers and lists become constants."""
+        operands = [v if v is None or isinstance(v, Value) else self.leaf(v) for v in operands]
+        names = [f"{kind.lower()}{len(self.values) + i}" for i in range(count)]
+        inputs = [value.name if value else "" for value in operands]
+        node = helper.make_node(kind, inputs, names, f"node_{names[0]}", **attributes)
+        operands = list(dict.fromkeys(filter(None, operands)))
+        outputs = [helper.make_empty_tensor_value_info(name) for name in names]
+        session = open_session(make_model([node], operands, outputs, []))
+        arrays = session.run(None, {value.name: value.array for value in operands})
+        shadows = session.run(None, {value.name: value.shadow for value in operands})
+        for name, array, shadow in zip(names, arrays, shadows, strict=True):
+            require(array.size <= MAX_ELEMENTS)
+            if array.dtype == np.float32 and ROUNDING.search(kind):
+                noise = NOISE * np.abs(array).max(initial=0)
+                shadow = np.asarray(shadow + noise * self.numbers.uniform(-1, 1, array.shape), "f")
+            self.values.append(Value(name, array, shadow, node=node, operands=operands))
+        return self.values[-count:]
+
+    def op(self, kind, *operands, **attributes):
+        return self.ops(kind, 1, *operands, **attributes)[0]
+
+    def reshape(self, x, shape):
+        return x if tuple(shape) == x.shape else self.op("Reshape", x, np.array(shape, np.int64))
+
+    def with_rank(self, x, *ranks):
+        if x.rank in ranks:
+            return x
+        require(self.chance(0.5))
+        return self.reshape(x, self.factors(x.array.size, self.choose(*ranks)))
+
+    def start(self):
+        batch, channels = self.choose(1, 1, 1, 2, 3), self.choose(*CHANNELS)
+        sizes = [self.choose(*SIZES) for _ in range(5)]
+        image = (batch, channels, sizes[0] + self.choose(0, 4, 8), sizes[1] + self.choose(0, 4, 8))
+        tokens = (batch, self.choose(*SIZES, 33, 50), channels * self.choose(1, 2, 3))
+        shape = self.choose(image, image, image, tokens, tokens, sizes[: self.random.randint(1, 5)])
+        if math.prod(shape) > MAX_ELEMENTS // 2:
+            self.start()
+        else:
+            self.published.append(self.leaf(self.numbers.normal(0, 1, shape), is_input=True))
+
+    def pick(self):
+        """Mostly the newest value, so that chains grow; often an older one, so that they fork."""
+        if self.chance(0.03):
+            self.start()
+        if self.chance(0.7) and self.published[-1].array.size > 4:
+            return self.published[-1]
+        return self.random.choice(self.published)
+
+    def publish(self, results):
+        results = results if isinstance(results, list) else [results]
+        for value in results:
+            require(value.node and value.array.size and np.isfinite(value.array).all())
+            largest = np.abs(value.array).max()
+            require(0.02 < largest < 200)
+            require(np.abs(value.shadow - value.array).max() < MAX_DRIFT * largest)
+        self.published += [value for value in results if value not in self.published]
+
+    def choose_outputs(self):
+        """Most loose ends, and some values that are also read inside. The rest is dead code."""
+        computed = [value for value in self.published if value.node]
+        read = {operand for value in ancestors(computed) for operand in value.operands}
+        self.outputs = [
+            value for value in computed[:-1] if self.chance(0.15 if value in read else 0.9)
+        ]
+        self.outputs.append(computed[-1])
+        if self.chance(0.1):
+            self.outputs.append(self.op("Identity", self.choose(*self.published, *self.operands)))
+        self.random.shuffle(self.outputs)
+
+
+def ancestors(values, cuts=()):
+    """The values and all that they are computed from, looking no further than the cuts."""
+    found, pending = set(), list(values)
+    while pending:
+        value = pending.pop()
+        if value not in found:
+            found.add(value)
+            pending += [] if value in cuts else value.operands
+    return found

@@ -1,0 +1,60 @@
+"""Random graphs: the optimised build against the unoptimised evaluator and ONNX Runtime.
+
+KINTUNE_SEED is the first seed and KINTUNE_GRAPHS the number of graphs. A graph that fails is cut
+down to the least part that still does, which is printed and left in the test's folder.
+"""
+
+import os
+
+import numpy as np
+import pytest
+
+from random_graphs import random_graph
+from random_graphs.case import Case
+
+FIRST_SEED = int(os.environ.get("KINTUNE_SEED", 0))
+COUNT = int(os.environ.get("KINTUNE_GRAPHS", 24))
+TOLERANCE = 2e-4  # of each output's largest value
+
+
+def mismatches(actual_file, expected_file):
+    with np.load(actual_file) as actual, np.load(expected_file) as expected:
+        for name, wanted in expected.items():
+            got = actual[name]
+            if (got.dtype, got.shape) != (wanted.dtype, wanted.shape):
+                yield f"{name} is {got.dtype}{got.shape}, not {wanted.dtype}{wanted.shape}"
+            elif (wrong := ~(np.abs(got - wanted) <= TOLERANCE * np.abs(wanted).max())).any():
+                at = tuple(np.argwhere(wrong)[0].tolist())
+                yield f"{name} has {wrong.sum()} wrong; at {at} it is {got[at]}, not {wanted[at]}"
+
+
+def find_fault(kintune, case, folder, options):
+    """What is wrong with the build of this case, if anything."""
+    case.write(folder)
+    build, inputs, outputs = folder / "out", folder / "inputs.npz", folder / "outputs.npz"
+    try:
+        kintune("compile", folder / "model.onnx", "-o", build, *options)
+        kintune("verify", build, "--inputs", inputs)
+        kintune("run", build, "--inputs", inputs, "--outputs", outputs)
+    except AssertionError as failure:
+        return str(failure)
+    return "\n".join(mismatches(outputs, folder / "expected.npz"))
+
+
+def options_for(seed):
+    """Three threads split unevenly. The oldest x86 target has the narrowest vectors."""
+    options = ["--threads", str(1 + seed % 3)]
+    if seed % 4 == 3 and os.uname().machine == "x86_64":
+        options += ["--target", "x86-64-v2"]
+    return options
+
+
+@pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + COUNT))
+def test_random_graph(kintune, tmp_path, seed):
+    graph, options = random_graph(seed), options_for(seed)
+    case = Case(graph, tuple(graph.outputs))
+    if fault := find_fault(kintune, case, tmp_path / "whole", options):
+        least = case.shrink(lambda part: find_fault(kintune, part, tmp_path / "part", options))
+        fault = find_fault(kintune, least, tmp_path / "least", options) or fault
+        where = f"{tmp_path / 'least'}, built with {' '.join(options)}"
+        pytest.fail(f"{fault}\n\nThe least part that fails is in {where}:\n{least}", pytrace=False)
