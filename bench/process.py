@@ -10,7 +10,6 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 from typing import ParamSpec, TypeVar
 
@@ -31,10 +30,10 @@ class Finished:
 
 def in_fresh_process(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        try:
-            return pool.submit(function, *args, **kwargs).result()
-        except BrokenProcessPool:
-            raise BenchError(f"the process for {function.__name__} crashed") from None
+        future = pool.submit(function, *args, **kwargs)
+        if error := future.exception():
+            raise BenchError(f"{function.__name__}: {type(error).__name__}: {error}") from error
+        return future.result()
 
 
 def run(*command: object) -> Finished:

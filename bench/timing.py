@@ -11,8 +11,7 @@ from bench.engines import Engine, Inference
 from bench.process import BenchError
 
 BLOCK_SECONDS = 0.12
-# Longer than any of the three thread pools spins after its last job.
-PAUSE_SECONDS = 0.06
+PAUSE_SECONDS = 0.02
 
 
 @dataclass
@@ -27,9 +26,19 @@ class Startup:
     peak_megabytes: float
 
 
+def pause() -> None:
+    """Waits until no thread of this process spins. ONNX Runtime's do, long after their last job."""
+    for _ in range(100):
+        used = time.process_time()
+        time.sleep(PAUSE_SECONDS)
+        if time.process_time() - used < PAUSE_SECONDS / 10:
+            return
+    raise BenchError("a runtime's threads stay busy between inferences")
+
+
 def time_block(infer: Inference, inputs: Arrays) -> float:
     """The median latency of a short block of runs, in milliseconds."""
-    time.sleep(PAUSE_SECONDS)
+    pause()
     samples: list[float] = []
     while sum(samples) < BLOCK_SECONDS:
         start = time.perf_counter()
