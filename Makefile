@@ -14,7 +14,7 @@ OPTIONS =
 
 CONFIGURE = cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
 
-.PHONY: all demo test sanitize lint clean test-setup
+.PHONY: all demo test sanitize lint clean test-build
 .NOTPARALLEL:
 
 all:
@@ -27,20 +27,20 @@ demo: all
 	$(BUILD)/kintune verify $(BUILD)/demo
 	$(BUILD)/kintune bench $(BUILD)/demo --profile
 
-test-setup:
+test-build:
 	@scripts/install-packages build python test
 	@scripts/make-venv $(VENV) tests/requirements.txt
 	$(CONFIGURE) -DKINTUNE_TESTS=ON
-
-test: test-setup
 	cmake --build $(BUILD)
+
+test: test-build
 	cd $(BUILD) && ctest --output-on-failure --parallel $$(nproc)
 	KINTUNE_BUILD=$(BUILD) $(VENV)/bin/python -m pytest -q tests/python
 
 sanitize:
 	$(MAKE) test BUILD=$(BUILD)-sanitize CMAKE_FLAGS="$(CMAKE_FLAGS) -DKINTUNE_SANITIZE=ON"
 
-lint: test-setup
+lint: test-build
 	@scripts/install-packages lint
 	PATH="$(abspath $(VENV))/bin:$$PATH" BUILD=$(BUILD) scripts/lint
 
