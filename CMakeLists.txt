@@ -28,7 +28,7 @@ endif()
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
-                  hwloc jansson libprotobuf-c libxxhash libzip sqlite3)
+                  hwloc jansson libprotobuf-c libxxhash libzip sqlite3 xgboost)
 
 file(GLOB embedded CONFIGURE_DEPENDS runtime/* src/emit/support/* src/package/templates/*)
 add_custom_command(

@@ -23,17 +23,19 @@ static inline bool outcome_is_failure(Outcome outcome) {
 typedef struct {
     double candidate;
     double reference; // 0 for a baseline
-} Pair;
+} TimedPair;
 
 enum { MAX_PAIRS = 48 };
 
 typedef struct {
     int task; // its number in the plan
     Schedule schedule;
+    bool is_baseline; // its task has no best yet
+    bool is_trusted;  // a baseline that needs no check
 
     Outcome outcome;
     char note[400]; // why it failed
-    Pair pairs[MAX_PAIRS];
+    TimedPair pairs[MAX_PAIRS];
     int pair_count;
     double seconds; // the median of the candidate's
     double ratio;   // candidate over reference: the median of the pairs that decided

@@ -40,7 +40,7 @@ typedef struct {
     int64_t reference; // the id of the record that it alternated with, or 0
 
     // Written, and not read back.
-    const Pair *pairs;
+    const TimedPair *pairs;
     int pair_count;
     const char *note;
 } Record;

@@ -1,0 +1,247 @@
+// The tune job: build the model untuned, search, build it tuned, and ship the faster of the two.
+//
+// The untuned build comes first because it shows what a build and an inference cost, and so how
+// much of the budget must be kept for the end.
+#include "api/compilation.h"
+#include "api/confirm.h"
+#include "api/result.h"
+#include "base/clock.h"
+#include "base/file.h"
+#include "measure/local.h"
+#include "search/search.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#define DEFAULT_SECONDS 60.0
+#define BUILD_MARGIN 1.15 // tuned kernels tend to be longer
+
+enum { MOST_FAILURE_NOTES = 5 };
+
+typedef struct {
+    Schedule *schedules;
+    Draft *draft;
+    Package *package;
+} Version;
+
+typedef struct {
+    Compilation work;
+    const kintune_options *options;
+    const char *folder;
+    Arena *arena;
+    double started, budget; // the budget may be infinite
+
+    Toolchain *toolchain;
+    Archive archive;
+    Search *search;
+    int failure_notes;
+
+    Version untuned, tuned;
+    Confirmation confirmation;
+    Verdict verdict;
+} Tuning;
+
+static double budget_of(const kintune_options *options) {
+    if (options->seconds > 0)
+        return options->seconds;
+    return options->trials ? INFINITY : DEFAULT_SECONDS;
+}
+
+static void show(const Tuning *tuning, const char *activity) {
+    const kintune_options *options = tuning->options;
+    int64_t trials = search_standing(tuning->search).trials;
+    double spent = clock_now() - tuning->started;
+    double fraction = fmax(spent / tuning->budget,
+                           options->trials ? (double)trials / (double)options->trials : 0);
+    if (isfinite(tuning->budget))
+        options_progress(options, fmin(fraction, 1), "%.0f s left, %" PRId64 " trials, %s",
+                         fmax(tuning->budget - spent, 0), trials, activity);
+    else
+        options_progress(options, fraction, "%" PRId64 " of %" PRId64 " trials, %s", trials,
+                         options->trials, activity);
+}
+
+static void note_failure(Tuning *tuning, const Trial *trial) {
+    static const char *const verbs[OUTCOME_COUNT] = {[OUTCOME_UNBUILT] = "did not build",
+                                                     [OUTCOME_CRASHED] = "crashed",
+                                                     [OUTCOME_HUNG] = "hung",
+                                                     [OUTCOME_WRONG] = "computed a wrong value"};
+    const Task *task = tuning->work.plan->tasks.at[trial->task].task;
+    if (tuning->failure_notes++ < MOST_FAILURE_NOTES)
+        options_note(tuning->options, "%s of task %.8s (%s) %s and is skipped: %.*s",
+                     trial->is_baseline ? "the baseline" : "a candidate", task->digest.hex,
+                     task->kernel_class, verbs[trial->outcome], (int)strcspn(trial->note, "\n"),
+                     trial->note);
+}
+
+static void hear(void *context, const Trial *trial, Standing standing) {
+    Tuning *tuning = context;
+    if (outcome_is_failure(trial->outcome))
+        note_failure(tuning, trial);
+    if (trial->is_baseline) {
+        show(tuning, "timing the first kernels");
+        return;
+    }
+    // The kernels' sum says by how much the model has gained, and the model itself from where.
+    double untuned_ms = 1e3 * tuning->confirmation.seconds;
+    char text[64];
+    snprintf(text, sizeof text, "%.4g ms (untuned %.4g ms)",
+             untuned_ms * standing.latency / standing.untuned, untuned_ms);
+    show(tuning, text);
+}
+
+// Whatever can be refused is refused here, before the time is spent.
+static bool prepare(Tuning *tuning, Error *error) {
+    Compilation *work = &tuning->work;
+    const kintune_options *options = tuning->options;
+    if (!package_check_name(options->name, error) ||
+        !package_check_destination(tuning->folder, options->name, error) ||
+        !compilation_import(work, error) || !compilation_plan(work, error))
+        return false;
+    if (!work->target.runs_here)
+        return fail(error, "this machine cannot run %s code, so it cannot tune it; use compile",
+                    work->target.isa->name);
+    if (!(tuning->toolchain = toolchain_find(tuning->arena, NULL, error)))
+        return false;
+    if (work->threads > tuning->toolchain->jobs)
+        options_note(options, "timing %d threads on %d cores says little about a larger machine",
+                     work->threads, tuning->toolchain->jobs);
+    tuning->archive = (Archive){store_open(tuning->arena, options->database, STORE_WRITE, error),
+                                {&work->target, work->threads},
+                                tuning->toolchain->identity};
+    if (!tuning->archive.store)
+        return false;
+    SearchSetup setup = {.plan = work->plan,
+                         .spaces = work->spaces,
+                         .name = path_name(work->model),
+                         .archive = tuning->archive,
+                         .seed = options->seed,
+                         .trials = options->trials,
+                         .listener = hear,
+                         .context = tuning};
+    return (tuning->search = search_open(tuning->arena, &setup, error));
+}
+
+static bool build(Tuning *tuning, Version *version, Error *error) {
+    Blueprint blueprint = compilation_blueprint(&tuning->work, version->schedules);
+    return (version->draft = draft_build(&blueprint, tuning->folder, error)) &&
+           (version->package =
+                package_load(draft_folder(version->draft), tuning->work.threads, error));
+}
+
+static bool search_until(Tuning *tuning, double deadline, Error *error) {
+    const Compilation *work = &tuning->work;
+    LocalSetup setup = {.pool = work->pool,
+                        .plan = work->plan,
+                        .spaces = work->spaces,
+                        .target = &work->target,
+                        .threads = work->threads,
+                        .toolchain = tuning->toolchain,
+                        .cutoff = {deadline, &tuning->options->is_interrupted}};
+    if (cutoff_seconds_left(setup.cutoff) <= 0)
+        return true;
+    Arena *arena = arena_create();
+    Measurer *measurer = local_measurer(arena, &setup, error);
+    bool has_run = measurer && search_run(tuning->search, measurer, error);
+    arena_destroy(arena);
+    return has_run;
+}
+
+static bool build_and_search(Tuning *tuning, Error *error) {
+    const Compilation *work = &tuning->work;
+    tuning->untuned.schedules = arena_array(tuning->arena, Schedule, work->plan->tasks.count);
+    for (int i = 0; i < work->plan->tasks.count; i++)
+        tuning->untuned.schedules[i] = schedule_default(work->spaces[i]);
+    show(tuning, "building the untuned model");
+    double start = clock_now();
+    if (!build(tuning, &tuning->untuned, error))
+        return false;
+    double build_seconds = clock_now() - start;
+    tuning->confirmation = confirm_start(tuning->arena, tuning->untuned.package);
+
+    double deadline = tuning->started + tuning->budget - BUILD_MARGIN * build_seconds -
+                      confirm_seconds(&tuning->confirmation, tuning->budget);
+    if (!search_until(tuning, deadline, error))
+        return false;
+    if (!search_standing(tuning->search).trials && deadline - clock_now() < build_seconds &&
+        !options_are_interrupted(tuning->options))
+        options_note(tuning->options,
+                     "there was no time for a trial, since one build of this model takes %.2g s; "
+                     "give more with --time",
+                     build_seconds);
+    return true;
+}
+
+static bool judge(Tuning *tuning, Error *error) {
+    const Confirmation *confirmation = &tuning->confirmation;
+    tuning->verdict = (Verdict){.untuned_seconds = confirmation->seconds};
+    tuning->tuned.schedules = arena_array(tuning->arena, Schedule, tuning->work.plan->tasks.count);
+    if (!search_bests(tuning->search, tuning->tuned.schedules))
+        return true;
+    show(tuning, "building the tuned model");
+    if (!build(tuning, &tuning->tuned, error))
+        return false;
+
+    show(tuning, "timing tuned against untuned");
+    Error difference;
+    if (confirm_outputs(confirmation, tuning->tuned.package, &difference))
+        tuning->verdict = confirm_race(confirmation, tuning->tuned.package,
+                                       confirm_seconds(confirmation, tuning->budget));
+    else
+        options_note(tuning->options,
+                     "the tuned model differs from the untuned one, which is kept: %s",
+                     difference.message);
+    return store_add_verdict(tuning->archive.store, tuning->archive.platform, tuning->work.plan,
+                             tuning->verdict, error);
+}
+
+static bool ship(Tuning *tuning, Error *error) {
+    const Version *winner = tuning->verdict.is_accepted ? &tuning->tuned : &tuning->untuned;
+    Blueprint blueprint = compilation_blueprint(&tuning->work, winner->schedules);
+    compilation_dump(&tuning->work, &blueprint);
+    return draft_publish(winner->draft, error);
+}
+
+static Tree *describe(const Tuning *tuning) {
+    Standing standing = search_standing(tuning->search);
+    Verdict verdict = tuning->verdict;
+    Tree *report = tree_create();
+    compilation_report(&tuning->work, tuning->folder, report);
+    tree_put_integer(report, "trials", standing.trials);
+    tree_put_integer(report, "failed", standing.failures);
+    tree_put_integer(report, "stored", standing.stored);
+    tree_put_integer(report, "transferred", 0);
+    tree_put_number(report, "untuned_ms", 1e3 * verdict.untuned_seconds);
+    tree_put_number(report, "tuned_ms",
+                    1e3 * (verdict.is_accepted ? verdict.tuned_seconds : verdict.untuned_seconds));
+    tree_put_string(report, "shipped", verdict.is_accepted ? "tuned" : "untuned");
+    tree_put_bool(report, "interrupted", options_are_interrupted(tuning->options));
+    return report;
+}
+
+static void release(const Version *version) {
+    package_destroy(version->package);
+    draft_destroy(version->draft);
+}
+
+kintune_error *kintune_tune(const char *model, const char *folder, const kintune_options *options,
+                            kintune_report **report) {
+    Tuning tuning = {.started = clock_now(), .folder = folder, .arena = arena_create()};
+    tuning.work = compilation_start(model, options);
+    tuning.options = tuning.work.options;
+    tuning.budget = budget_of(tuning.options);
+
+    Error error;
+    bool is_done = prepare(&tuning, &error) && build_and_search(&tuning, &error) &&
+                   judge(&tuning, &error) && ship(&tuning, &error);
+    Tree *tree = is_done ? describe(&tuning) : NULL;
+    release(&tuning.tuned);
+    release(&tuning.untuned);
+    arena_destroy(tuning.arena);
+    compilation_finish(&tuning.work);
+    if (tree)
+        tree_put_number(tree, "seconds", clock_now() - tuning.started);
+    return result_with_report(is_done, &error, tree, report);
+}

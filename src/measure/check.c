@@ -1,0 +1,113 @@
+#include "measure/check.h"
+
+#include <math.h>
+
+#define ENOUGH_VARIETY 0.3 // a ReLU leaves half
+
+static void write_arguments(Worker *worker, const Kernel *kernel, const Span *spans, int recipe) {
+    Arena *arena = arena_create();
+    const void **inputs = expected_inputs(arena, kernel->task, recipe);
+    for (int i = 0; i < kernel->arguments.count; i++) {
+        const Argument *argument = &kernel->arguments.at[i];
+        KtRequest request = {KT_WRITE, 0, spans[i].offset, spans[i].bytes};
+        if (argument->kind == ARGUMENT_INPUT) {
+            worker_ask(worker, request, (void *)inputs[argument->input]);
+        } else if (argument->kind == ARGUMENT_PREPARED) {
+            void *prepared = arena_alloc(arena, spans[i].bytes);
+            kernel_prepare(kernel, argument, inputs, prepared);
+            worker_ask(worker, request, prepared);
+        }
+    }
+    arena_destroy(arena);
+}
+
+static bool guard_is_whole(Worker *worker, size_t offset) {
+    char guard[GUARD_BYTES] = {0};
+    worker_ask(worker, (KtRequest){KT_READ, 0, offset, sizeof guard}, guard);
+    return expected_is_poison(guard, sizeof guard);
+}
+
+// Runs a kernel in memory that is poison but for its inputs. Returns its output if that is right;
+// otherwise NULL, with the worker's trouble or else `fault`.
+static const void *right_output(Arena *arena, Worker *worker, const Candidate *candidate,
+                                const Expected *expected, double time_limit, Error *fault) {
+    Layout layout = layout_load(arena, worker, &candidate, 1, false);
+    worker_ask(worker, (KtRequest){KT_FILL, POISON, 0, layout.bytes}, NULL);
+    write_arguments(worker, candidate->kernel, layout.arguments[0], expected->recipe);
+    KtReply reply = worker_run(worker, (KtSamples){.count = 1, .repeats = 1}, time_limit,
+                               (Cutoff){.deadline = INFINITY});
+    void *output = arena_alloc(arena, layout.output.bytes);
+    worker_ask(worker, (KtRequest){KT_READ, 0, layout.output.offset, layout.output.bytes}, output);
+
+    bool kept_inside = true;
+    list_each (span, layout.written)
+        kept_inside = kept_inside && guard_is_whole(worker, span->offset - GUARD_BYTES) &&
+                      guard_is_whole(worker, span->offset + span->bytes);
+    if (!kept_inside)
+        error_set(fault, "it wrote outside its buffers");
+    else if (reply.out_of_range)
+        error_set(fault, "it took a good index for one out of range");
+    else if (expected_matches(expected, output, fault))
+        return output;
+    return NULL;
+}
+
+// The evaluator is a hundred times slower than a kernel. So where the best kernel agrees with it at
+// the sampled points, that kernel's output stands for the other points. Where it does not, the data
+// may be ill-conditioned for the task, and the next recipe is tried. The last resort is to evaluate
+// everything.
+static bool find_reference(Worker *worker, Reference *reference, const Task *task,
+                           const Candidate *best, double time_limit, Error *error) {
+    Expected *expected = &reference->expected;
+    double varieties[RECIPE_COUNT] = {0};
+    Error unsuited;
+    for (int recipe = 0; recipe < RECIPE_COUNT; recipe++) {
+        arena_reset(reference->arena);
+        if (!expected_evaluate(reference->arena, task, recipe, !best, expected, &unsuited))
+            continue;
+        varieties[recipe] = expected->variety;
+        if (expected->variety < ENOUGH_VARIETY)
+            continue;
+        if (!worker_begin(worker, error))
+            return false;
+        if (expected->output || (expected->output = right_output(reference->arena, worker, best,
+                                                                 expected, time_limit, &unsuited)))
+            return true;
+    }
+    for (;;) {
+        int richest = 0;
+        for (int recipe = 1; recipe < RECIPE_COUNT; recipe++)
+            if (fmin(varieties[recipe], ENOUGH_VARIETY) > varieties[richest])
+                richest = recipe;
+        arena_reset(reference->arena);
+        *expected = (Expected){0};
+        if (varieties[richest] == 0 ||
+            expected_evaluate(reference->arena, task, richest, true, expected, &unsuited))
+            return true;
+        varieties[richest] = 0;
+    }
+}
+
+bool check_candidate(Worker *worker, Reference *reference, const Candidate *candidate,
+                     const Candidate *best, double time_limit, Trial *trial, Error *error) {
+    if (!reference->is_ready &&
+        !find_reference(worker, reference, candidate->kernel->task, best, time_limit, error))
+        return false;
+    reference->is_ready = true;
+    if (!reference->expected.output) {
+        trial_fail(trial, OUTCOME_LOST, "no test data gives this task finite values to check");
+        return true;
+    }
+    if (!worker_begin(worker, error))
+        return false;
+    Arena *arena = arena_create();
+    Error fault;
+    bool is_right =
+        right_output(arena, worker, candidate, &reference->expected, time_limit, &fault);
+    arena_destroy(arena);
+    if (worker_end(worker, trial) && !is_right) {
+        trial_fail(trial, OUTCOME_WRONG, "%s", fault.message);
+        process_stop(&worker->process, NULL); // it may have written anywhere
+    }
+    return true;
+}

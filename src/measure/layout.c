@@ -1,0 +1,81 @@
+#include "measure/layout.h"
+
+#include "base/number.h"
+
+#include <stdio.h>
+
+enum { LINE = 64, PAGE = 4096 };
+
+bool layout_is_weight(const Argument *argument) {
+    return argument->tensor->type == TYPE_F32 &&
+           (argument->kind == ARGUMENT_PREPARED ||
+            (argument->kind == ARGUMENT_INPUT && argument->tensor->is_constant));
+}
+
+static Span take(Layout *layout, size_t bytes, int alignment) {
+    Span span = {(size_t)round_up((int64_t)layout->bytes, alignment), bytes};
+    layout->bytes = span.offset + bytes + GUARD_BYTES;
+    return span;
+}
+
+// The shared buffer and then each thread's scratch, aligned as a model's context aligns them.
+static KtKernel take_scratch(Arena *arena, Layout *layout, const Candidate *const *candidates,
+                             int count, int threads) {
+    int64_t shared = 0, scratch = 0;
+    for (int i = 0; i < count; i++) {
+        shared = max_of(shared, (int64_t)candidates[i]->kernel->shared_bytes);
+        scratch = max_of(scratch, (int64_t)candidates[i]->kernel->scratch_bytes);
+    }
+    int first = layout->written.count;
+    for (int i = 0; i <= threads; i++)
+        list_push(arena, &layout->written, take(layout, (size_t)(i ? scratch : shared), PAGE));
+    return (KtKernel){.shared = layout->written.at[first].offset,
+                      .scratch = layout->written.at[first + 1].offset,
+                      .scratch_stride = (size_t)round_up(scratch + GUARD_BYTES, PAGE)};
+}
+
+// `inputs` has the task's inputs that have been placed so far.
+static Span place(Layout *layout, const Argument *argument, Span *inputs) {
+    if (argument->kind == ARGUMENT_OUTPUT)
+        return layout->output;
+    if (argument->kind == ARGUMENT_PREPARED)
+        return take(layout, tensor_bytes(argument->tensor), LINE);
+    if (!inputs[argument->input].offset)
+        inputs[argument->input] = take(layout, tensor_bytes(argument->tensor), LINE);
+    return inputs[argument->input];
+}
+
+Layout layout_load(Arena *arena, Worker *worker, const Candidate *const *candidates, int count,
+                   bool cold_weights) {
+    const Task *task = candidates[0]->kernel->task;
+    Layout layout = {.bytes = GUARD_BYTES};
+    layout.output = take(&layout, tensor_bytes(task->output), LINE);
+    list_push(arena, &layout.written, layout.output);
+    KtKernel common = take_scratch(arena, &layout, candidates, count, worker->threads);
+    Span *inputs = arena_array(arena, Span, task->inputs.count);
+
+    for (int slot = 0; slot < count; slot++) {
+        const Kernel *kernel = candidates[slot]->kernel;
+        size_t size = sizeof(KtKernel) + (size_t)kernel->arguments.count * sizeof(KtArgument);
+        KtKernel *loaded = arena_alloc(arena, size);
+        *loaded = common;
+        snprintf(loaded->library, sizeof loaded->library, "%s", candidates[slot]->library);
+        snprintf(loaded->name, sizeof loaded->name, "%s", candidates[slot]->name);
+        loaded->phase_count = (uint32_t)kernel->phases.count;
+        loaded->argument_count = (uint32_t)kernel->arguments.count;
+        layout.arguments[slot] = arena_array(arena, Span, kernel->arguments.count);
+        for (int i = 0; i < kernel->arguments.count; i++) {
+            const Argument *argument = &kernel->arguments.at[i];
+            size_t bytes = tensor_bytes(argument->tensor);
+            if (cold_weights && layout_is_weight(argument) && bytes <= worker->weight_bytes)
+                loaded->arguments[i].cold_bytes = bytes;
+            else
+                layout.arguments[slot][i] = place(&layout, argument, inputs);
+            loaded->arguments[i].offset = layout.arguments[slot][i].offset;
+        }
+        worker_ask(worker, (KtRequest){.command = KT_LOAD, .value = (uint32_t)slot, .size = size},
+                   loaded);
+    }
+    worker_ask(worker, (KtRequest){.command = KT_RESERVE, .size = layout.bytes}, NULL);
+    return layout;
+}

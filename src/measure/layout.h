@@ -1,0 +1,28 @@
+// Where the buffers of a task's kernels lie in the worker's memory.
+//
+// Kernels that are timed against each other share their inputs, output and scratch, so neither is
+// luckier with the caches. A guard zone follows every buffer.
+#pragma once
+
+#include "measure/batch.h"
+#include "measure/worker.h"
+
+enum { GUARD_BYTES = 4096 };
+
+typedef struct {
+    size_t offset, bytes;
+} Span;
+
+typedef struct {
+    size_t bytes;
+    Span output;
+    Span *arguments[KT_SLOTS]; // for each kernel; one that comes from the weight file is empty
+    List(Span) written;        // every buffer that a kernel may write to
+} Layout;
+
+// Lays out up to KT_SLOTS candidates of one task, reserves the memory and loads each into the slot
+// of its number. With `cold_weights`, constant floats come from the worker's weight file.
+Layout layout_load(Arena *arena, Worker *worker, const Candidate *const *candidates, int count,
+                   bool cold_weights);
+
+bool layout_is_weight(const Argument *argument);

@@ -1,0 +1,105 @@
+#include "measure/match.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+enum { BASELINE_SAMPLES = 5, SCREENING_PAIRS = 7 };
+
+// A candidate goes on while its median ratio, after so many pairs, is under the limit.
+static const struct {
+    int pairs;
+    double limit;
+} screening[] = {{1, 1.25}, {3, 1.04}, {SCREENING_PAIRS, 0.995}};
+
+// A sign test on the fresh pairs. At each step, a candidate that is no faster has less than one
+// chance in a hundred of so many wins.
+static const struct {
+    int pairs, wins;
+    double limit;
+} confirming[] = {{7, 7, 0.95}, {15, 13, 0.995}, {27, 21, 0.995}, {41, 29, 0.995}};
+
+static int compare_numbers(const void *a, const void *b) {
+    double x = *(const double *)a, y = *(const double *)b;
+    return (x > y) - (x < y);
+}
+
+static double median(double *values, int count) {
+    qsort(values, (size_t)count, sizeof *values, compare_numbers);
+    return (values[(count - 1) / 2] + values[count / 2]) / 2;
+}
+
+Score match_score(const TimedPair *pairs, int count) {
+    assert(count > 0 && count <= MAX_PAIRS);
+    double candidates[MAX_PAIRS], references[MAX_PAIRS], ratios[MAX_PAIRS];
+    int wins = 0;
+    for (int i = 0; i < count; i++) {
+        candidates[i] = pairs[i].candidate;
+        references[i] = pairs[i].reference;
+        ratios[i] = references[i] > 0 ? candidates[i] / references[i] : 1;
+        wins += ratios[i] < 1;
+    }
+    return (Score){median(candidates, count), median(references, count), median(ratios, count),
+                   wins};
+}
+
+typedef struct {
+    Measurer *measurer;
+    Trial *trial;
+    Error *error;
+    bool is_broken; // the measurer has failed
+    int wins;
+} Match;
+
+// Times until the trial has `total` pairs, and scores those from `first` on. Says whether it could.
+static bool play_until(Match *match, int first, int total) {
+    Trial *trial = match->trial;
+    if (trial->outcome || match->measurer->seconds_left(match->measurer) <= 0)
+        return false;
+    match->is_broken =
+        !match->measurer->time(match->measurer, trial, total - trial->pair_count, match->error);
+    if (match->is_broken || trial->outcome || trial->pair_count < total)
+        return false;
+    Score score = match_score(trial->pairs + first, total - first);
+    trial->seconds = score.candidate;
+    trial->ratio = score.ratio;
+    match->wins = score.wins;
+    return true;
+}
+
+static Outcome contest(Match *match) {
+    const Trial *trial = match->trial;
+    for (int i = 0; i < COUNT_OF(screening); i++) {
+        if (!play_until(match, 0, screening[i].pairs))
+            return OUTCOME_NONE;
+        if (trial->ratio >= screening[i].limit)
+            return OUTCOME_LOST;
+    }
+    for (int i = 0; i < COUNT_OF(confirming); i++) {
+        if (!play_until(match, SCREENING_PAIRS, SCREENING_PAIRS + confirming[i].pairs))
+            return OUTCOME_NONE;
+        if (match->wins >= confirming[i].wins && trial->ratio < confirming[i].limit)
+            return OUTCOME_WON;
+        if (trial->ratio >= 1)
+            break;
+    }
+    return OUTCOME_LOST;
+}
+
+bool match_play(Measurer *measurer, Trial *trial, Error *error) {
+    Match match = {.measurer = measurer, .trial = trial, .error = error};
+    Outcome outcome = OUTCOME_NONE;
+    if (!trial->is_baseline)
+        outcome = contest(&match);
+    else if (play_until(&match, 0, BASELINE_SAMPLES))
+        outcome = OUTCOME_BASELINE;
+    if (match.is_broken)
+        return false;
+
+    bool is_best = outcome == OUTCOME_WON || outcome == OUTCOME_BASELINE;
+    if (is_best && !trial->is_trusted && !measurer->check(measurer, trial, error))
+        return false;
+    if (trial->outcome)
+        return true;
+    trial->outcome = outcome;
+    return !is_best || measurer->promote(measurer, trial, error);
+}

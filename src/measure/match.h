@@ -1,0 +1,20 @@
+// The timing protocol: how many pairs a candidate gets, and what it takes to win.
+//
+// A machine's speed drifts by more than two good schedules differ, so only the ratio within a pair
+// means anything. Most candidates are dropped after a pair or three. One that looks faster must
+// show it again on fresh pairs, because it was picked for its luck as much as for its speed.
+#pragma once
+
+#include "measure/measurer.h"
+
+// Decides a trial of the measurer's current batch, and promotes a winner or a baseline. The outcome
+// stays OUTCOME_NONE if time runs out first.
+bool match_play(Measurer *measurer, Trial *trial, Error *error);
+
+typedef struct {
+    double candidate, reference; // median seconds
+    double ratio;                // the median of candidate over reference
+    int wins;                    // pairs in which the candidate was faster
+} Score;
+
+Score match_score(const TimedPair *pairs, int count); // `count` is from 1 to MAX_PAIRS

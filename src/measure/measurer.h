@@ -1,0 +1,28 @@
+// What the search needs of a machine. measure/local.h is the real one; tests script their own.
+//
+// A measurer keeps one *best* kernel for each task. A candidate that misbehaves is a failed trial.
+// False is returned only when measuring cannot go on at all.
+#pragma once
+
+#include "measure/trial.h"
+
+typedef struct Measurer Measurer;
+
+struct Measurer {
+    int jobs; // how many candidates it builds at once
+
+    double (*now)(Measurer *measurer);
+    double (*seconds_left)(Measurer *measurer); // zero or less also once the user has interrupted
+
+    // Builds a batch in place of the last one. The other functions take trials of that batch.
+    bool (*build)(Measurer *measurer, Trial *trials, int count, Error *error);
+
+    // Adds `pairs` pairs to the trial, or none if time runs out. A baseline is timed alone.
+    bool (*time)(Measurer *measurer, Trial *trial, int pairs, Error *error);
+
+    // Gives the trial an outcome unless its output is shown to be right.
+    bool (*check)(Measurer *measurer, Trial *trial, Error *error);
+
+    // Makes it the best of its task.
+    bool (*promote)(Measurer *measurer, Trial *trial, Error *error);
+};

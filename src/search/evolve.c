@@ -1,0 +1,154 @@
+#include "search/evolve.h"
+
+#include <math.h>
+
+// Ansor breeds 2,048 at a time and then measures for a minute. Here a round is measured in a
+// second.
+enum { GENERATIONS = 4, BROOD = 128, NEIGHBOURS = 192, STRANGERS = 64 };
+enum { MOST_SEEDS = 32, SEEDS_PER_ALGORITHM = 4, SEED_SAMPLES = 256, SEED_STEPS = 400 };
+
+typedef struct {
+    Schedule schedule;
+    double cycles;
+} Estimate;
+
+static Estimate estimate(const Study *study, Schedule schedule) {
+    return (Estimate){schedule, schedule_cost(study->space, &schedule).cycles};
+}
+
+// Downhill on the analytic cost, and along its plateaus, without changing the algorithm.
+static Schedule descend(const Study *study, Estimate start, Random *random) {
+    for (int step = 0; step < SEED_STEPS; step++) {
+        Estimate next = estimate(study, schedule_mutate(study->space, &start.schedule, random));
+        if (next.schedule.winograd == start.schedule.winograd && next.cycles <= start.cycles)
+            start = next;
+    }
+    return start.schedule;
+}
+
+// Each algorithm is a space of its own, and a mutation lands at a poor point of another. So each
+// gets a few local optima of the analytic model, found from the cheapest of some random schedules.
+static void find_seeds(Study *study, Random *random) {
+    list_push(study->arena, &study->seeds, study->analytic);
+    for (int pass = 0; pass < SEEDS_PER_ALGORITHM; pass++) {
+        Estimate starts[(MOST_SEEDS - 1) / SEEDS_PER_ALGORITHM];
+        int count = 0;
+        for (int i = 0; i < SEED_SAMPLES / SEEDS_PER_ALGORITHM; i++) {
+            Estimate sample = estimate(study, schedule_sample(study->space, random));
+            int at = 0;
+            while (at < count && starts[at].schedule.winograd != sample.schedule.winograd)
+                at++;
+            if (at == count && count < COUNT_OF(starts))
+                starts[count++] = sample;
+            else if (at < count && sample.cycles < starts[at].cycles)
+                starts[at] = sample;
+        }
+        for (int i = 0; i < count; i++)
+            list_push(study->arena, &study->seeds, descend(study, starts[i], random));
+    }
+}
+
+typedef struct {
+    const Study *study;
+    const CostModel *model;
+    Population *population;
+    Map members;
+    int scored;
+    float *surprises; // for each observation: its measured score less the model's
+} Evolution;
+
+static void admit(Evolution *evolution, Schedule schedule) {
+    uint64_t hash = hash_bytes(&schedule, sizeof schedule);
+    if (map_find(&evolution->members, &hash, sizeof hash))
+        return;
+    map_insert(&evolution->members, &hash, sizeof hash, evolution);
+    evolution->population->schedules[evolution->population->count++] = schedule;
+}
+
+static int differences(const Schedule *a, const Schedule *b, int stages) {
+    int count = 0;
+    for (int stage = 0; stage < stages; stage++)
+        for (int i = 0; i < DECISION_COUNT; i++)
+            count += a->stages[stage][i] != b->stages[stage][i];
+    return count;
+}
+
+// The trees learn what holds across tasks, and only now and then. What they have not learnt is
+// taken from the nearest measured schedules: the neighbours of a surprise will surprise alike.
+static float nearby_surprise(const Evolution *evolution, const Schedule *schedule) {
+    const Study *study = evolution->study;
+    int stages = schedule_cost(study->space, schedule).stage_count;
+    double sum = 0, weights = 0;
+    for (int i = 0; i < study->observations.count; i++) {
+        const Schedule *seen = &study->observations.at[i].schedule;
+        if (seen->winograd != schedule->winograd)
+            continue;
+        double weight = ldexp(1, -2 * differences(seen, schedule, stages));
+        sum += weight * evolution->surprises[i];
+        weights += weight;
+    }
+    return weights > 0 ? (float)(sum / weights) : 0;
+}
+
+static bool score_newcomers(Evolution *evolution, Error *error) {
+    const Study *study = evolution->study;
+    Population *population = evolution->population;
+    int first = evolution->scored;
+    evolution->scored = population->count;
+    if (!model_predict(evolution->model, study, population->schedules + first,
+                       population->count - first, population->scores + first, error))
+        return false;
+    for (int i = first; i < population->count; i++) {
+        if (i < study->observations.count) {
+            float measured = model_score(study, study->observations.at[i].relative);
+            evolution->surprises[i] = measured - population->scores[i];
+            population->scores[i] = measured;
+        } else {
+            population->scores[i] += nearby_surprise(evolution, &population->schedules[i]);
+        }
+    }
+    return true;
+}
+
+// Scores that matter lie within a tenth of each other, too close for chances in proportion to them
+// to tell apart. So a parent is the best of a few drawn at random.
+static const Schedule *draw_parent(const Evolution *evolution, Random *random) {
+    const float *scores = evolution->population->scores;
+    int64_t parent = random_below(random, evolution->scored);
+    for (int i = 0; i < 7; i++) {
+        int64_t rival = random_below(random, evolution->scored);
+        parent = scores[rival] > scores[parent] ? rival : parent;
+    }
+    return &evolution->population->schedules[parent];
+}
+
+bool evolve(Arena *arena, Study *study, const CostModel *model, Random *random,
+            Population *population, Error *error) {
+    if (!study->seeds.count)
+        find_seeds(study, random);
+    int capacity = MOST_OBSERVATIONS + MOST_SEEDS + NEIGHBOURS + STRANGERS + GENERATIONS * BROOD;
+    *population = (Population){.schedules = arena_array(arena, Schedule, capacity),
+                               .scores = arena_array(arena, float, capacity)};
+    Evolution evolution = {.study = study,
+                           .model = model,
+                           .population = population,
+                           .members = {.arena = arena},
+                           .surprises = arena_array(arena, float, MOST_OBSERVATIONS)};
+    list_each (seen, study->observations)
+        admit(&evolution, seen->schedule);
+    list_each (seed, study->seeds)
+        admit(&evolution, *seed);
+    for (int i = 0; i < NEIGHBOURS; i++)
+        admit(&evolution, schedule_mutate(study->space, &study->best, random));
+    for (int i = 0; i < STRANGERS; i++)
+        admit(&evolution, schedule_sample(study->space, random));
+
+    for (int generation = 0; generation < GENERATIONS; generation++) {
+        if (!score_newcomers(&evolution, error))
+            return false;
+        for (int i = 0; i < BROOD; i++)
+            admit(&evolution,
+                  schedule_mutate(study->space, draw_parent(&evolution, random), random));
+    }
+    return score_newcomers(&evolution, error);
+}

@@ -1,0 +1,146 @@
+#include "search/study.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { MOST_HISTORY = 8192, BASELINE_ATTEMPTS = 2 };
+
+static bool is_same(const Schedule *a, const Schedule *b) {
+    return memcmp(a, b, sizeof *a) == 0;
+}
+
+bool study_has_tried(const Study *study, const Schedule *schedule) {
+    uint64_t hash = hash_bytes(schedule, sizeof *schedule);
+    return map_find(&study->tried, &hash, sizeof hash);
+}
+
+bool study_has_improved(const Study *study) {
+    return !is_same(&study->best, &study->analytic);
+}
+
+// A tuner may run for hours, so old observations make room for new ones. The best stays.
+static void observe(Study *study, const Schedule *schedule, double relative) {
+    if (study_has_tried(study, schedule))
+        return;
+    uint64_t hash = hash_bytes(schedule, sizeof *schedule);
+    map_insert(&study->tried, &hash, sizeof hash, study);
+    study->trials++;
+    if (!isnormal(relative) || relative < 0)
+        return;
+    Observation observation = {*schedule, relative};
+    if (study->observations.count < MOST_OBSERVATIONS) {
+        list_push(study->arena, &study->observations, observation);
+        return;
+    }
+    Observation *oldest = &study->observations.at[study->trials % MOST_OBSERVATIONS];
+    if (!is_same(&oldest->schedule, &study->best))
+        *oldest = observation;
+}
+
+static bool read_history(Study *study, const Archive *archive, Error *error) {
+    Arena *arena = arena_create();
+    RecordList records;
+    bool is_read = store_history(archive->store, archive->platform, study->task, archive->compiler,
+                                 MOST_HISTORY, arena, &records, error);
+    for (int i = records.count - 1; is_read && i >= 0; i--) {
+        Schedule schedule;
+        Error ignored;
+        if (schedule_parse(study->space, records.at[i].schedule, &schedule, &ignored))
+            observe(study, &schedule, records.at[i].relative);
+    }
+    arena_destroy(arena);
+    return is_read;
+}
+
+bool study_open(Study *study, Arena *arena, const PlanTask *used, const Space *space,
+                const Archive *archive, Error *error) {
+    *study = (Study){.arena = arena,
+                     .task = used->task,
+                     .space = space,
+                     .calls = used->count,
+                     .analytic = schedule_default(space),
+                     .relative = 1,
+                     .tried = {.arena = arena}};
+    study->analytic_cost = schedule_cost(space, &study->analytic);
+    study->best = study->analytic;
+    if (!store_best(archive->store, archive->platform, study->task, arena, &study->stored, error))
+        return false;
+    study->record = study->stored.id;
+
+    Schedule winner;
+    Error ignored;
+    if (study->stored.outcome == OUTCOME_WON &&
+        schedule_parse(space, study->stored.schedule, &winner, &ignored)) {
+        study->best = winner;
+        study->relative = study->stored.relative;
+    }
+    observe(study, &study->best, study->relative);
+    return read_history(study, archive, error);
+}
+
+static bool has_same_compiler(const Study *study, const Archive *archive) {
+    return study->stored.id && strcmp(study->stored.compiler, archive->compiler) == 0;
+}
+
+// A stored winner was checked, but only as its own compiler built it.
+Trial study_baseline(const Study *study, int task, const Archive *archive) {
+    return (Trial){.task = task,
+                   .schedule = study->best,
+                   .is_baseline = true,
+                   .is_trusted = !study_has_improved(study) || has_same_compiler(study, archive)};
+}
+
+static bool save(Study *study, const Trial *trial, Record *record, const Archive *archive,
+                 Error *error) {
+    Text text = {.arena = arena_create()};
+    schedule_print(&text, study->space, &trial->schedule);
+    record->schedule = text_string(&text);
+    record->compiler = archive->compiler;
+    record->reference = study->record;
+    record->pairs = trial->pairs;
+    record->pair_count = trial->pair_count;
+    record->note = trial->note;
+    bool is_saved = store_add_record(archive->store, archive->platform, study->task, record, error);
+    arena_destroy(text.arena);
+    return is_saved;
+}
+
+// One failure may be an accident. After two, a stored winner gives way to the analytic schedule,
+// and if that fails as well there is nothing to time candidates against.
+static void note_failed_baseline(Study *study) {
+    if (++study->failed_baselines < BASELINE_ATTEMPTS)
+        return;
+    study->is_retired = !study_has_improved(study);
+    study->best = study->analytic;
+    study->relative = 1;
+    study->failed_baselines = 0;
+}
+
+bool study_add(Study *study, const Trial *trial, const Archive *archive, Error *error) {
+    Record record = {.outcome = trial->outcome};
+    if (!outcome_is_failure(trial->outcome)) {
+        record.seconds = trial->seconds;
+        record.relative = study->relative * trial->ratio;
+    }
+    // A stored winner that is timed as a baseline is still a winner.
+    if (trial->outcome == OUTCOME_BASELINE && study_has_improved(study))
+        record.outcome = OUTCOME_WON;
+    if (!save(study, trial, &record, archive, error))
+        return false;
+
+    if (trial->outcome == OUTCOME_BASELINE || trial->outcome == OUTCOME_WON) {
+        study->seconds = trial->is_baseline ? trial->seconds : study->seconds * trial->ratio;
+        study->best = trial->schedule;
+        study->relative = record.relative;
+        study->record = record.id;
+    } else if (trial->is_baseline) {
+        note_failed_baseline(study);
+    }
+    observe(study, &trial->schedule, record.relative);
+    return true;
+}
+
+void study_end_round(Study *study) {
+    memmove(study->past + 1, study->past, sizeof study->past - sizeof *study->past);
+    study->past[0] = study->seconds;
+}

@@ -1,0 +1,20 @@
+// Gradient-boosted regression trees (XGBoost). They use the calling thread alone, because the idle
+// threads of an OpenMP pool would spin on the cores that are timing.
+#pragma once
+
+#include "base/arena.h"
+#include "base/error.h"
+
+typedef struct Trees Trees;
+
+// Row-major. NaN stands for a value that does not apply.
+typedef struct {
+    const float *values;
+    int rows, columns;
+} Table;
+
+Trees *trees_create(Arena *arena); // they predict 0 until they are fitted
+
+// Forgets the last fit, and minimises the weighted squared error.
+bool trees_fit(Trees *trees, Table table, const float *targets, const float *weights, Error *error);
+bool trees_predict(const Trees *trees, Table table, float *predictions, Error *error);
