@@ -1,6 +1,7 @@
 #include "package/assembly.h"
 
 #include "base/number.h"
+#include "package/lookups.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -8,26 +9,16 @@
 
 enum { WEIGHT_ALIGNMENT = 64, HUGE_PAGE_BYTES = 2 << 20 };
 
-// Whether the task reads `input` at positions that come from data, as it does an embedding table.
-static bool is_looked_up(Arena *arena, const Task *task, const Tensor *input) {
-    list_each (stage, task->stages) {
-        ExprList nodes = expr_nodes(arena, (*stage)->body);
-        list_each (lookup, nodes) {
-            if ((*lookup)->kind != EXPR_LOOKUP)
-                continue;
-            ExprList inside = expr_nodes(arena, (*lookup)->args[1]);
-            list_each (load, inside) {
-                if ((*load)->tensor == input && expr_uses(*load, (*lookup)->index))
-                    return true;
-            }
-        }
+// Whether the task reads the argument at positions that come from data, as an embedding does.
+static bool is_table(Arena *arena, const Task *task, const Argument *argument) {
+    if (argument->kind != ARGUMENT_INPUT)
+        return false;
+    ExprList lookups = lookups_of(arena, task);
+    list_each (lookup, lookups) {
+        if (lookup_selects_from(arena, *lookup, task->inputs.at[argument->input]))
+            return true;
     }
     return false;
-}
-
-static bool is_table(Arena *arena, const Task *task, const Argument *argument) {
-    return argument->kind == ARGUMENT_INPUT &&
-           is_looked_up(arena, task, task->inputs.at[argument->input]);
 }
 
 // A tensor with gaps spans more than it holds, and one that repeats elements less.

@@ -1,6 +1,8 @@
 #include "package/manifest.h"
 
 #include "base/file.h"
+#include "base/number.h"
+#include "package/lookups.h"
 
 #include <string.h>
 
@@ -11,17 +13,43 @@ static void put_tensor(Tree *tree, const Tensor *tensor) {
         tree_put_integer(shape, NULL, index_value(tensor->shape.at[i]));
 }
 
-static void put_ports(Tree *list, const PortList *ports) {
-    list_each (port, *ports) {
-        Tree *entry = tree_put_object(list, NULL);
-        tree_put_string(entry, "name", port->name);
-        put_tensor(entry, port->tensor);
+static Tree *put_port(Tree *list, const Port *port) {
+    Tree *entry = tree_put_object(list, NULL);
+    tree_put_string(entry, "name", port->name);
+    put_tensor(entry, port->tensor);
+    return entry;
+}
+
+// The shortest axis that the values of a model's input select from, or INT64_MAX.
+static int64_t indexed_extent(const Plan *plan, int port) {
+    Arena *arena = arena_create();
+    int64_t extent = INT64_MAX;
+    list_each (call, plan->calls) {
+        const Task *task = plan->tasks.at[call->task].task;
+        for (int i = 0; i < task->inputs.count; i++) {
+            if (call->inputs[i].home != HOME_INPUT || call->inputs[i].port != port)
+                continue;
+            ExprList lookups = lookups_of(arena, task);
+            list_each (lookup, lookups) {
+                if (lookup_selects_by(arena, *lookup, task->inputs.at[i]))
+                    extent = min_of(extent, (*lookup)->index->extent->min);
+            }
+        }
     }
+    arena_destroy(arena);
+    return extent;
 }
 
 void package_describe_plan(Tree *tree, const Plan *plan) {
-    put_ports(tree_put_list(tree, "inputs"), &plan->graph->inputs);
-    put_ports(tree_put_list(tree, "outputs"), &plan->graph->outputs);
+    Tree *inputs = tree_put_list(tree, "inputs"), *outputs = tree_put_list(tree, "outputs");
+    for (int i = 0; i < plan->graph->inputs.count; i++) {
+        Tree *entry = put_port(inputs, &plan->graph->inputs.at[i]);
+        int64_t extent = indexed_extent(plan, i);
+        if (extent != INT64_MAX)
+            tree_put_integer(entry, "indexes", extent);
+    }
+    list_each (port, plan->graph->outputs)
+        put_port(outputs, port);
     double flops = 0;
     list_each (entry, plan->tasks)
         flops += entry->count * entry->task->flops;
