@@ -87,19 +87,19 @@ kintune_error *kintune_bench(const char *folder, const kintune_options *options,
 // it is given. One thread may use a session at a time. Arrays are dense and row-major.
 typedef struct kintune_session kintune_session;
 
-// The options are copied, and their listener must stay valid while the session is open.
+// The options must stay valid and unchanged while the session is open.
 kintune_error *kintune_session_open(const char *path, const kintune_options *options,
                                     kintune_session **session);
 void kintune_session_close(kintune_session *session); // accepts NULL
 
 // Lists "inputs" and "outputs", each with a "name", a "type" as NumPy names it and a "shape". Until
 // an ONNX file has been prepared they are as it declares them: a free dimension is its name or
-// null. An input has "decides_shape" set if its values were compiled in. Valid until the session
-// is next prepared.
+// null. An input has "decides_shape" set once its values were found to be needed for compiling.
+// Valid until the session is next prepared.
 const kintune_report *kintune_session_describe(const kintune_session *session);
 
 // Gives an input its array. `data` is not copied, and must stay valid until the input is set again
-// or the session is last used. Another numeric type than the input's is converted, with a note.
+// or the session is last used. Another numeric type than the input's is converted now, with a note.
 kintune_error *kintune_session_set_input(kintune_session *session, const char *name,
                                          const char *type, int rank, const int64_t *shape,
                                          const void *data);
@@ -117,8 +117,10 @@ kintune_error *kintune_session_prepare(kintune_session *session);
 kintune_error *kintune_session_run(kintune_session *session, const void *const *inputs,
                                    void *const *outputs);
 
-// Prepares, runs on the inputs that are set, and writes the outputs to a .npz file.
-kintune_error *kintune_session_run_to_file(kintune_session *session, const char *file);
+// Prepares, runs on the inputs that are set, and writes the outputs to a .npz or .npy file. The
+// report is a copy of the description.
+kintune_error *kintune_session_run_to_file(kintune_session *session, const char *file,
+                                           kintune_report **report);
 
 #pragma GCC visibility pop
 

@@ -44,5 +44,8 @@ Blueprint compilation_blueprint(Compilation *work, const Schedule *schedules);
 // Prints the schedules, loops and source of a blueprint, as far as the option "dump" asks for them.
 void compilation_dump(const Compilation *work, const Blueprint *blueprint);
 
+// Every step after the import, for a build that measures nothing and that an interruption cancels.
+bool compilation_design(Compilation *work, Blueprint *blueprint, Error *error);
+
 // Puts "model", "output", "target", "threads" and "tasks" into a report.
 void compilation_report(const Compilation *work, const char *folder, Tree *report);

@@ -11,17 +11,17 @@ typedef enum { DUMP_GRAPH, DUMP_TASKS, DUMP_SCHEDULES, DUMP_LOOPS, DUMP_SOURCE, 
 
 typedef struct {
     const char *name, *value;
-} Pair;
+} NamedValue;
 
-typedef List(Pair) PairList;
+typedef List(NamedValue) NamedValueList;
 
 struct kintune_options {
     Arena *arena;
-    PairList settings; // as they were given
+    NamedValueList settings; // as they were given
 
-    OnnxOptions import; // the shapes and dimensions alone
-    PairList constants; // input and file
-    PairList schedules; // the start of a task's digest, and its schedule
+    OnnxOptions import;       // the shapes and dimensions alone
+    NamedValueList constants; // input and file
+    NamedValueList schedules; // the start of a task's digest, and its schedule
     const char *target;
     const char *database; // NULL: the default
     const char *name;
@@ -32,10 +32,11 @@ struct kintune_options {
     int64_t trials; // 0 when it was not given
     uint64_t seed;
 
-    const char *data;  // verify: a test data folder
-    const char *model; // verify: where a folder's model is now
-    double tolerance;  // verify
-    bool profile;      // bench
+    const char *inputs; // verify: a .npz file
+    const char *data;   // verify: a test data folder
+    const char *model;  // verify: where a folder's model is now
+    double tolerance;   // verify
+    bool profile;       // bench
 
     kintune_listener *listener;
     void *listener_context;

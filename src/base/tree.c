@@ -27,6 +27,10 @@ Tree *tree_read(const char *path, Error *error) {
     return (Tree *)root;
 }
 
+Tree *tree_copy(const Tree *tree) {
+    return (Tree *)json_deep_copy(json(tree));
+}
+
 void tree_destroy(Tree *root) {
     json_decref(json(root));
 }
@@ -83,7 +87,7 @@ void tree_put_bool(Tree *tree, const char *key, bool value) {
 }
 
 void tree_put_copy(Tree *tree, const char *key, const Tree *value) {
-    put(tree, key, json_deep_copy(json(value)));
+    put(tree, key, json(tree_copy(value)));
 }
 
 Tree *tree_put_object(Tree *tree, const char *key) {

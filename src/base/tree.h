@@ -10,6 +10,7 @@ typedef struct kintune_report Tree;
 
 Tree *tree_create(void); // an empty object
 Tree *tree_read(const char *path, Error *error);
+Tree *tree_copy(const Tree *tree);
 void tree_destroy(Tree *root); // accepts NULL
 
 // Each sets the member `key` of an object, or appends to a list when `key` is NULL. Strings are

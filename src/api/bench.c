@@ -1,0 +1,237 @@
+#include "api/options.h"
+#include "api/result.h"
+#include "base/clock.h"
+#include "package/package.h"
+#include "package/probes.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#define DEFAULT_SECONDS 2.0
+
+enum { LEAST_RUNS = 3, MOST_RUNS = 1 << 20, MOST_STEP_SAMPLES = 1 << 22 };
+
+typedef List(double) Samples;
+
+typedef struct {
+    Arena *arena;
+    const kintune_options *options;
+    Package *package;
+    const PackageInfo *info;
+    const void **inputs;
+    void **outputs;
+    Samples seconds;      // of each run
+    List(double *) steps; // for a profile: the time of each step in each run
+    Tree *report;
+} Bench;
+
+static int ascending(const void *left, const void *right) {
+    double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+static void sort(Samples *samples) {
+    qsort(samples->at, (size_t)samples->count, sizeof *samples->at, ascending);
+}
+
+static double quantile(const Samples *sorted, double fraction) {
+    return sorted->at[lround(fraction * (sorted->count - 1))];
+}
+
+static double number(const Tree *tree, const char *key) {
+    return tree_number(tree_get(tree, key));
+}
+
+static bool time_run(Bench *bench, double *steps, double *seconds, Error *error) {
+    double start = clock_now();
+    if (!package_run(bench->package, bench->inputs, bench->outputs, steps, error))
+        return fail(error, "%s with made-up inputs", error->message);
+    *seconds = clock_now() - start;
+    return options_may_go_on(bench->options, error);
+}
+
+static bool wants_more(const Bench *bench, double time_spent) {
+    int64_t runs = bench->seconds.count;
+    if (bench->options->profile && runs * bench->info->step_count > MOST_STEP_SAMPLES)
+        return false;
+    return runs < LEAST_RUNS || (time_spent < 1 && runs < MOST_RUNS);
+}
+
+// The first tenth of the time warms the caches and lets the clock speed settle.
+static bool time_runs(Bench *bench, Error *error) {
+    double budget = bench->options->seconds > 0 ? bench->options->seconds : DEFAULT_SECONDS;
+    double start = clock_now(), seconds, told = start;
+    while (clock_now() - start < budget / 10) {
+        if (!time_run(bench, NULL, &seconds, error))
+            return false;
+    }
+    for (double now = clock_now(); wants_more(bench, (now - start) / budget); now = clock_now()) {
+        double *steps = bench->options->profile
+                            ? arena_array(bench->arena, double, bench->info->step_count)
+                            : NULL;
+        if (!time_run(bench, steps, &seconds, error))
+            return false;
+        list_push(bench->arena, &bench->seconds, seconds);
+        if (steps)
+            list_push(bench->arena, &bench->steps, steps);
+        if (now - told > 0.25) {
+            options_progress(bench->options, (now - start) / budget, "timing: %.3f ms",
+                             1e3 * seconds);
+            told = now;
+        }
+    }
+    return true;
+}
+
+static void report_latency(Bench *bench) {
+    sort(&bench->seconds);
+    double total = 0, median = quantile(&bench->seconds, 0.5);
+    list_each (seconds, bench->seconds)
+        total += *seconds;
+    double flops = number(bench->info->manifest, "flops");
+    tree_put_integer(bench->report, "runs", bench->seconds.count);
+    tree_put_number(bench->report, "median_ms", 1e3 * median);
+    tree_put_number(bench->report, "mean_ms", 1e3 * total / bench->seconds.count);
+    tree_put_number(bench->report, "min_ms", 1e3 * bench->seconds.at[0]);
+    tree_put_number(bench->report, "p10_ms", 1e3 * quantile(&bench->seconds, 0.1));
+    tree_put_number(bench->report, "p90_ms", 1e3 * quantile(&bench->seconds, 0.9));
+    tree_put_number(bench->report, "flops", flops);
+    tree_put_number(bench->report, "gflops", 1e-9 * flops / median);
+}
+
+// The profile ------------------------------------------------------------------------------------
+
+typedef struct {
+    Probes *probes; // NULL if the limits cannot be measured
+    double peak;
+    double weight_bandwidth; // from wherever the model's weights stay between two inferences
+} Limits;
+
+static Limits measure_limits(const Bench *bench) {
+    const Tree *manifest = bench->info->manifest;
+    const char *name = tree_string(tree_get(manifest, "target"));
+    Limits limits = {NULL, NAN, NAN};
+    Target target;
+    Error error;
+    options_progress(bench->options, 0, "measuring the machine's limits");
+    if (!target_find(name ? name : "", &target, &error) ||
+        !(limits.probes = probes_create(bench->arena, &target, bench->info->threads, &error))) {
+        options_note(bench->options, "the machine's limits are left out: %s", error.message);
+        return limits;
+    }
+    limits.peak = probes_peak(limits.probes);
+    limits.weight_bandwidth = probes_bandwidth(
+        limits.probes, (size_t)tree_integer(tree_get(manifest, "hot_weight_bytes")) +
+                           (size_t)tree_integer(tree_get(manifest, "workspace_bytes")));
+    return limits;
+}
+
+// The median, over the runs, of the time that all calls of a kernel take together.
+static double kernel_seconds(const Bench *bench, int kernel) {
+    Arena *arena = arena_create();
+    Samples totals = {arena_array(arena, double, bench->steps.count), .count = bench->steps.count};
+    const Tree *steps = tree_get(bench->info->manifest, "steps");
+    for (int step = 0; step < bench->info->step_count; step++) {
+        for (int run = 0; tree_integer(tree_at(steps, step)) == kernel && run < totals.count; run++)
+            totals.at[run] += bench->steps.at[run][step];
+    }
+    sort(&totals);
+    double median = quantile(&totals, 0.5);
+    arena_destroy(arena);
+    return median;
+}
+
+// The roofline: a call takes at least as long as its arithmetic, and as its memory traffic.
+static void report_limit(Tree *entry, const Tree *kernel, const Limits *limits, double seconds) {
+    size_t activations = (size_t)tree_integer(tree_get(kernel, "activation_bytes"));
+    double computing = number(kernel, "flops") / limits->peak;
+    double moving = number(kernel, "weight_bytes") / limits->weight_bandwidth +
+                    (double)activations / probes_bandwidth(limits->probes, activations);
+    double limit = number(kernel, "count") * fmax(computing, moving);
+    tree_put_number(entry, "limit_ms", 1e3 * limit);
+    tree_put_string(entry, "bound", computing >= moving ? "compute" : "memory");
+    tree_put_number(entry, "share_of_limit", limit / seconds);
+}
+
+typedef struct {
+    double seconds; // first, for `ascending`
+    int kernel;
+} KernelTime;
+
+static void report_kernels(const Bench *bench, const Limits *limits) {
+    static const char *const copied[] = {"digest", "family",       "class",           "node",
+                                         "shape",  "schedule",     "symbol",          "count",
+                                         "flops",  "weight_bytes", "activation_bytes"};
+    const Tree *kernels = tree_get(bench->info->manifest, "kernels");
+    int count = tree_count(kernels);
+    KernelTime *times = arena_array(bench->arena, KernelTime, count);
+    for (int i = 0; i < count; i++)
+        times[i] = (KernelTime){kernel_seconds(bench, i), i};
+    qsort(times, (size_t)count, sizeof *times, ascending);
+
+    Tree *list = tree_put_list(bench->report, "kernels");
+    for (int i = count - 1; i >= 0; i--) {
+        const Tree *kernel = tree_at(kernels, times[i].kernel);
+        Tree *entry = tree_put_object(list, NULL);
+        for (int key = 0; key < COUNT_OF(copied); key++)
+            tree_put_copy(entry, copied[key], tree_get(kernel, copied[key]));
+        tree_put_number(entry, "ms", 1e3 * times[i].seconds);
+        tree_put_number(entry, "gflops",
+                        1e-9 * number(kernel, "count") * number(kernel, "flops") /
+                            times[i].seconds);
+        if (limits->probes)
+            report_limit(entry, kernel, limits, times[i].seconds);
+    }
+}
+
+static void report_profile(const Bench *bench, Limits *limits) {
+    if (limits->probes) { // the machine's speed drifts, so the peak is taken on both sides
+        limits->peak = fmax(limits->peak, probes_peak(limits->probes));
+        tree_put_number(bench->report, "peak_gflops", 1e-9 * limits->peak);
+        tree_put_number(bench->report, "bandwidth_gbs",
+                        1e-9 * probes_bandwidth(limits->probes, SIZE_MAX));
+        tree_put_number(bench->report, "weight_bandwidth_gbs", 1e-9 * limits->weight_bandwidth);
+    }
+    report_kernels(bench, limits);
+}
+
+static bool run_bench(Bench *bench, const char *folder, Error *error) {
+    double start = clock_now(), first;
+    if (!(bench->package = package_load(folder, bench->options->threads, error)))
+        return false;
+    double loading = clock_now() - start;
+    const PackageInfo *info = bench->info = package_info(bench->package);
+    int64_t planned = tree_integer(tree_get(info->manifest, "threads"));
+    if (planned != info->threads) {
+        options_note(bench->options, "%s was built for --threads %lld and is timed with %d", folder,
+                     (long long)planned, info->threads);
+    }
+    bench->inputs = package_sample_inputs(bench->arena, info, bench->options->seed);
+    bench->outputs = package_allocate_outputs(bench->arena, info);
+    if (!time_run(bench, NULL, &first, error))
+        return false;
+    Limits limits = bench->options->profile ? measure_limits(bench) : (Limits){0};
+    if (!time_runs(bench, error))
+        return false;
+
+    bench->report = tree_create();
+    tree_put_string(bench->report, "output", folder);
+    tree_put_copy(bench->report, "target", tree_get(info->manifest, "target"));
+    tree_put_integer(bench->report, "threads", info->threads);
+    tree_put_number(bench->report, "load_ms", 1e3 * loading);
+    tree_put_number(bench->report, "first_ms", 1e3 * first);
+    report_latency(bench);
+    if (bench->options->profile)
+        report_profile(bench, &limits);
+    return true;
+}
+
+kintune_error *kintune_bench(const char *folder, const kintune_options *options,
+                             kintune_report **report) {
+    Error error;
+    Bench bench = {.arena = arena_create(), .options = options_or_defaults(options)};
+    bool is_timed = run_bench(&bench, folder, &error);
+    package_destroy(bench.package);
+    arena_destroy(bench.arena);
+    return result_with_report(is_timed, &error, bench.report, report);
+}

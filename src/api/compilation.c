@@ -1,0 +1,152 @@
+#include "api/compilation.h"
+
+#include "api/origin.h"
+#include "base/file.h"
+#include "runtime/system.h"
+#include "store/store.h"
+
+#include <string.h>
+
+static void pass_note(void *options, const char *message) {
+    options_note(options, "%s", message);
+}
+
+Compilation compilation_start(const char *model, const kintune_options *options) {
+    options = options_or_defaults(options);
+    Compilation work = {.model = model, .options = options, .pool = pool_create(NULL)};
+    work.import = (OnnxOptions){.note = pass_note, .note_context = (void *)options};
+    list_each (shape, options->import.shapes)
+        list_push(work.pool->arena, &work.import.shapes, *shape);
+    list_each (dimension, options->import.dimensions)
+        list_push(work.pool->arena, &work.import.dimensions, *dimension);
+    return work;
+}
+
+void compilation_finish(Compilation *work) {
+    tree_destroy(work->origin);
+    pool_destroy(work->pool);
+}
+
+static void dump(const Compilation *work, Dump stage, const Blueprint *blueprint) {
+    if (!work->options->dumps[stage])
+        return;
+    Text text = {.arena = arena_create()};
+    switch (stage) {
+    case DUMP_GRAPH: graph_print(&text, work->graph); break;
+    case DUMP_TASKS: plan_print(&text, work->plan); break;
+    case DUMP_LOOPS: package_print_loops(&text, blueprint); break;
+    case DUMP_SOURCE: package_print_source(&text, blueprint); break;
+    default:
+        for (int i = 0; i < work->plan->tasks.count; i++) { // each line suits --schedule
+            text_format(&text, "%s=", work->plan->tasks.at[i].task->digest.hex);
+            schedule_print(&text, work->spaces[i], &blueprint->schedules[i]);
+            text_add(&text, "\n");
+        }
+    }
+    options_dump(work->options, text_string(&text));
+    arena_destroy(text.arena);
+}
+
+void compilation_dump(const Compilation *work, const Blueprint *blueprint) {
+    dump(work, DUMP_SCHEDULES, blueprint);
+    dump(work, DUMP_LOOPS, blueprint);
+    dump(work, DUMP_SOURCE, blueprint);
+}
+
+bool compilation_import(Compilation *work, Error *error) {
+    Arena *arena = work->pool->arena;
+    if (file_is_folder(work->model))
+        return fail(error, "%s is a folder, and this needs an ONNX file", work->model);
+    list_each (constant, work->options->constants) {
+        Array array;
+        if (!array_read(arena, constant->value, &array, error))
+            return false;
+        array.name = constant->name;
+        list_push(arena, &work->import.constants, array);
+    }
+    options_progress(work->options, 0, "reading the model");
+    work->graph = onnx_import(work->pool, work->model, &work->import, &work->obstacles, error);
+    if (!work->graph)
+        return false;
+    dump(work, DUMP_GRAPH, NULL);
+    return true;
+}
+
+bool compilation_plan(Compilation *work, Error *error) {
+    const kintune_options *options = work->options;
+    work->threads = options->threads ? options->threads : kt_default_threads();
+    if (!target_find(options->target, &work->target, error) ||
+        !(work->plan = plan_create(work->graph, error)))
+        return false;
+    dump(work, DUMP_TASKS, NULL);
+    work->spaces = arena_array(work->pool->arena, Space *, work->plan->tasks.count);
+    for (int i = 0; i < work->plan->tasks.count; i++) {
+        const Task *task = work->plan->tasks.at[i].task;
+        work->spaces[i] = space_create(work->pool, task, &work->target, work->threads);
+    }
+    return true;
+}
+
+static bool take_given_schedule(Compilation *work, const NamedValue *given, Error *error) {
+    int found = -1;
+    for (int i = 0; i < work->plan->tasks.count; i++) {
+        const char *digest = work->plan->tasks.at[i].task->digest.hex;
+        if (strncmp(digest, given->name, strlen(given->name)) != 0)
+            continue;
+        if (found >= 0)
+            return fail(error, "the digests of several tasks begin so");
+        found = i;
+    }
+    if (found < 0)
+        return fail(error, "no task has this digest; `kintune inspect` lists them");
+    return schedule_parse(work->spaces[found], given->value, &work->schedules[found], error);
+}
+
+bool compilation_choose_schedules(Compilation *work, Error *error) {
+    work->schedules = arena_array(work->pool->arena, Schedule, work->plan->tasks.count);
+    Arena *arena = arena_create();
+    Store *store = store_open(arena, work->options->database, STORE_READ, error);
+    bool is_chosen =
+        store && store_choose(store, (Platform){&work->target, work->threads}, work->plan,
+                              work->spaces, work->schedules, &work->stored, error);
+    arena_destroy(arena);
+    if (!is_chosen)
+        return false;
+    list_each (given, work->options->schedules) {
+        if (!take_given_schedule(work, given, error))
+            return fail(error, "--schedule %s: %s", given->name, error->message);
+    }
+    return true;
+}
+
+Blueprint compilation_blueprint(Compilation *work, const Schedule *schedules) {
+    if (!work->origin)
+        work->origin = origin_create(work->model, work->options);
+    return (Blueprint){
+        .plan = work->plan,
+        .target = &work->target,
+        .threads = work->threads,
+        .schedules = schedules,
+        .name = work->options->name,
+        .origin = work->origin,
+    };
+}
+
+bool compilation_design(Compilation *work, Blueprint *blueprint, Error *error) {
+    if (!options_may_go_on(work->options, error) || !compilation_plan(work, error) ||
+        !compilation_choose_schedules(work, error))
+        return false;
+    *blueprint = compilation_blueprint(work, work->schedules);
+    blueprint->is_cancelled = &work->options->is_interrupted;
+    compilation_dump(work, blueprint);
+    options_progress(work->options, 0.3, "compiling %d kernels", work->plan->tasks.count);
+    return options_may_go_on(work->options, error);
+}
+
+void compilation_report(const Compilation *work, const char *folder, Tree *report) {
+    tree_put_string(report, "model", work->model);
+    tree_put_string(report, "output", folder);
+    tree_put_string(report, "target", work->target.isa->name);
+    tree_put_integer(report, "threads", work->threads);
+    tree_put_integer(report, "tasks", work->plan->tasks.count);
+}

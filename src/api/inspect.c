@@ -1,0 +1,62 @@
+#include "api/compilation.h"
+#include "api/ports.h"
+#include "api/result.h"
+
+// What the file declares is worth showing even if it cannot be imported.
+static Tree *describe_file(const char *model, Error *error) {
+    Arena *arena = arena_create();
+    OnnxInterface interface = {0};
+    Tree *tree = onnx_read_interface(arena, model, &interface, error) ? tree_create() : NULL;
+    if (tree) {
+        tree_put_string(tree, "model", model);
+        tree_put_integer(tree, "opset", interface.opset);
+        tree_put_integer(tree, "nodes", interface.node_count);
+        Tree *inputs = tree_put_list(tree, "inputs"), *outputs = tree_put_list(tree, "outputs");
+        list_each (port, interface.inputs)
+            port_describe(inputs, port);
+        list_each (port, interface.outputs)
+            port_describe(outputs, port);
+    }
+    arena_destroy(arena);
+    return tree;
+}
+
+static void describe_unsupported(Tree *list, const OnnxObstacles *obstacles) {
+    list_each (node, obstacles->unsupported) {
+        Tree *entry = tree_put_object(list, NULL);
+        tree_put_string(entry, "node", node->node);
+        tree_put_string(entry, "operator", node->operator_name);
+        tree_put_integer(entry, "opset", node->opset);
+    }
+}
+
+static bool inspect(Compilation *work, Tree *tree, Error *error) {
+    bool is_imported = compilation_import(work, error);
+    describe_unsupported(tree_put_list(tree, "unsupported"), &work->obstacles);
+    if (!is_imported || !options_may_go_on(work->options, error) || !compilation_plan(work, error))
+        return false;
+    package_describe_plan(tree, work->plan);
+    tree_put_integer(tree, "steps", work->plan->calls.count);
+    Tree *tasks = tree_put_list(tree, "tasks");
+    for (int i = 0; i < work->plan->tasks.count; i++)
+        package_describe_task(tasks, work->plan, i);
+
+    const bool *dumps = work->options->dumps;
+    if (!dumps[DUMP_SCHEDULES] && !dumps[DUMP_LOOPS] && !dumps[DUMP_SOURCE])
+        return true;
+    if (!compilation_choose_schedules(work, error))
+        return false;
+    Blueprint blueprint = compilation_blueprint(work, work->schedules);
+    compilation_dump(work, &blueprint);
+    return true;
+}
+
+kintune_error *kintune_inspect(const char *model, const kintune_options *options,
+                               kintune_report **report) {
+    Error error;
+    Tree *tree = describe_file(model, &error);
+    Compilation work = compilation_start(model, options);
+    bool is_inspected = tree && inspect(&work, tree, &error);
+    compilation_finish(&work);
+    return result_with_report(is_inspected, &error, tree, report);
+}

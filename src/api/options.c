@@ -1,0 +1,332 @@
+#include "api/options.h"
+
+#include "api/result.h"
+#include "package/package.h"
+#include "runtime/system.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <locale.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const kintune_options defaults = {.target = "native", .name = "model", .tolerance = 1e-3};
+
+const kintune_options *options_or_defaults(const kintune_options *options) {
+    return options ? options : &defaults;
+}
+
+kintune_options *kintune_options_create(void) {
+    Arena *arena = arena_create();
+    kintune_options *options = arena_copy(arena, &defaults, sizeof defaults);
+    options->arena = arena;
+    return options;
+}
+
+void kintune_options_free(kintune_options *options) {
+    if (options)
+        arena_destroy(options->arena);
+}
+
+kintune_options *options_copy(const kintune_options *options) {
+    kintune_options *copy = kintune_options_create();
+    Error never;
+    list_each (setting, options->settings)
+        options_set(copy, setting->name, setting->value, &never);
+    kintune_options_listen(copy, options->listener, options->listener_context);
+    return copy;
+}
+
+// Values -----------------------------------------------------------------------------------------
+
+// Reads the digits at `*text` and moves past them.
+static bool read_count(const char **text, int64_t *count) {
+    if (!isdigit((unsigned char)**text))
+        return false;
+    char *end;
+    errno = 0;
+    *count = strtoll(*text, &end, 10);
+    *text = end;
+    return errno == 0;
+}
+
+static bool is_count(const char *text, int64_t least, int64_t most, int64_t *count) {
+    return read_count(&text, count) && !*text && least <= *count && *count <= most;
+}
+
+// The decimal mark is a point whatever the program's locale. NaN if there is no number.
+static double read_number(const char **text) {
+    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    char *end;
+    double number = strtod_l(*text, &end, plain);
+    freelocale(plain);
+    bool is_read = end != *text && isfinite(number);
+    *text = end;
+    return is_read ? number : NAN;
+}
+
+// "1x3x224", "[1, 3, 224]" or "[]".
+static bool read_sizes(const char *text, FixedShape *shape) {
+    bool is_list = *text == '[';
+    text += is_list;
+    if (is_list && strcmp(text, "]") == 0)
+        return true;
+    do {
+        text += strspn(text, " ");
+        if (shape->rank == MAX_RANK || !read_count(&text, &shape->shape[shape->rank]) ||
+            shape->shape[shape->rank++] > MAX_ELEMENTS)
+            return false;
+        text += strspn(text, " ");
+    } while ((*text == ',' || (*text == 'x' && !is_list)) && text++);
+    return strcmp(text, is_list ? "]" : "") == 0;
+}
+
+// Splits `text` at `mark`, which may be NULL, into two parts that are not empty.
+static bool split(Arena *arena, const char *text, const char *mark, NamedValue *pair) {
+    if (!mark || mark == text || !mark[1])
+        return false;
+    *pair = (NamedValue){arena_format(arena, "%.*s", (int)(mark - text), text), mark + 1};
+    return true;
+}
+
+// Setters ----------------------------------------------------------------------------------------
+
+typedef bool Setter(kintune_options *options, const char *value, Error *error);
+
+static bool set_shape(kintune_options *options, const char *value, Error *error) {
+    NamedValue pair;
+    FixedShape shape = {0};
+    if (!split(options->arena, value, strrchr(value, ':'), &pair) ||
+        !read_sizes(pair.value, &shape))
+        return fail(error, "expected NAME:1x3x224x224 or NAME:[1,3,224,224], of rank %d at most",
+                    MAX_RANK);
+    shape.input = pair.name;
+    list_push(options->arena, &options->import.shapes, shape);
+    return true;
+}
+
+static bool set_dimension(kintune_options *options, const char *value, Error *error) {
+    NamedValue pair;
+    int64_t size;
+    bool is_split = split(options->arena, value, strrchr(value, '='), &pair);
+    if (is_split && strstr(pair.value, ".."))
+        return fail(error, "ranges are not supported yet: give one size, as in %s=128", pair.name);
+    if (!is_split || !is_count(pair.value, 0, MAX_ELEMENTS, &size))
+        return fail(error, "expected NAME=SIZE, as in seq=128");
+    list_push(options->arena, &options->import.dimensions, (FixedDimension){pair.name, size});
+    return true;
+}
+
+static bool set_constant(kintune_options *options, const char *value, Error *error) {
+    NamedValue pair;
+    if (!split(options->arena, value, strchr(value, '='), &pair))
+        return fail(error, "expected NAME=FILE");
+    list_push(options->arena, &options->constants, pair);
+    return true;
+}
+
+static bool set_schedule(kintune_options *options, const char *value, Error *error) {
+    NamedValue pair;
+    if (!split(options->arena, value, strchr(value, '='), &pair))
+        return fail(error, "expected DIGEST=SCHEDULE");
+    list_push(options->arena, &options->schedules, pair);
+    return true;
+}
+
+static bool set_threads(kintune_options *options, const char *value, Error *error) {
+    int64_t count;
+    if (!is_count(value, 1, KT_MAX_THREADS, &count))
+        return fail(error, "expected a number from 1 to %d", KT_MAX_THREADS);
+    options->threads = (int)count;
+    return true;
+}
+
+static bool set_target(kintune_options *options, const char *value, Error *error) {
+    Target target;
+    if (!target_find(value, &target, error))
+        return false;
+    options->target = value;
+    return true;
+}
+
+static bool set_name(kintune_options *options, const char *value, Error *error) {
+    if (!package_check_name(value, error))
+        return false;
+    options->name = value;
+    return true;
+}
+
+static bool set_path(const char **path, const char *value, Error *error) {
+    if (!*value)
+        return fail(error, "expected a path");
+    *path = value;
+    return true;
+}
+
+static bool set_database(kintune_options *options, const char *value, Error *error) {
+    return set_path(&options->database, value, error);
+}
+
+static bool set_data(kintune_options *options, const char *value, Error *error) {
+    return set_path(&options->data, value, error);
+}
+
+static bool set_inputs(kintune_options *options, const char *value, Error *error) {
+    return set_path(&options->inputs, value, error);
+}
+
+static bool set_model(kintune_options *options, const char *value, Error *error) {
+    return set_path(&options->model, value, error);
+}
+
+static bool set_time(kintune_options *options, const char *value, Error *error) {
+    static const struct {
+        const char *name;
+        double seconds;
+    } units[] = {{"", 1}, {"ms", 1e-3}, {"s", 1}, {"m", 60}, {"min", 60}, {"h", 3600}};
+    double number = read_number(&value);
+    for (int i = 0; i < COUNT_OF(units); i++) {
+        if (number > 0 && number < 1e9 && strcmp(value, units[i].name) == 0) {
+            options->seconds = number * units[i].seconds;
+            return true;
+        }
+    }
+    return fail(error, "expected a time such as 90s, 5m or 1.5h");
+}
+
+static bool set_trials(kintune_options *options, const char *value, Error *error) {
+    int64_t count;
+    if (!is_count(value, 1, INT32_MAX, &count))
+        return fail(error, "expected a number from 1 up");
+    options->trials = count;
+    return true;
+}
+
+static bool set_seed(kintune_options *options, const char *value, Error *error) {
+    int64_t seed;
+    if (!is_count(value, 0, INT64_MAX, &seed))
+        return fail(error, "expected a number from 0 up");
+    options->seed = (uint64_t)seed;
+    return true;
+}
+
+static bool set_tolerance(kintune_options *options, const char *value, Error *error) {
+    double tolerance = read_number(&value);
+    if (*value || !(tolerance >= 0))
+        return fail(error, "expected a number such as 1e-4");
+    options->tolerance = tolerance;
+    return true;
+}
+
+static bool set_dump(kintune_options *options, const char *value, Error *error) {
+    static const char *const stages[DUMP_COUNT] = {"graph", "tasks", "schedules", "loops",
+                                                   "source"};
+    for (int i = 0; i < DUMP_COUNT; i++) {
+        if (strcmp(value, stages[i]) == 0) {
+            options->dumps[i] = true;
+            return true;
+        }
+    }
+    return fail(error, "expected graph, tasks, schedules, loops or source");
+}
+
+static const struct {
+    const char *name;
+    Setter *set;
+} setters[] = {
+    {"const", set_constant},  {"data", set_data},   {"db", set_database},
+    {"dim", set_dimension},   {"dump", set_dump},   {"inputs", set_inputs},
+    {"model", set_model},     {"name", set_name},   {"schedule", set_schedule},
+    {"seed", set_seed},       {"shape", set_shape}, {"target", set_target},
+    {"threads", set_threads}, {"time", set_time},   {"tolerance", set_tolerance},
+    {"trials", set_trials},
+};
+
+static bool apply(kintune_options *options, NamedValue setting, Error *error) {
+    if (strcmp(setting.name, "profile") == 0) {
+        if (setting.value)
+            return fail(error, "--profile takes no value");
+        options->profile = true;
+        return true;
+    }
+    for (int i = 0; i < COUNT_OF(setters); i++) {
+        if (strcmp(setting.name, setters[i].name) != 0)
+            continue;
+        if (!setting.value)
+            return fail(error, "--%s needs a value", setting.name);
+        return setters[i].set(options, setting.value, error) ||
+               fail(error, "--%s %s: %s", setting.name, setting.value, error->message);
+    }
+    return fail(error, "there is no option --%s", setting.name);
+}
+
+bool options_set(kintune_options *options, const char *name, const char *value, Error *error) {
+    Arena *arena = options->arena;
+    NamedValue setting = {arena_string(arena, name), value ? arena_string(arena, value) : NULL};
+    if (!apply(options, setting, error))
+        return false;
+    list_push(arena, &options->settings, setting);
+    return true;
+}
+
+kintune_error *kintune_options_set(kintune_options *options, const char *name, const char *value) {
+    Error error;
+    return result_of(options_set(options, name, value, &error), &error);
+}
+
+// Talking to the caller --------------------------------------------------------------------------
+
+void kintune_options_listen(kintune_options *options, kintune_listener *listener, void *context) {
+    options->listener = listener;
+    options->listener_context = context;
+}
+
+void kintune_options_interrupt(kintune_options *options) {
+    atomic_store(&options->is_interrupted, true);
+}
+
+bool options_are_interrupted(const kintune_options *options) {
+    return atomic_load(&options->is_interrupted);
+}
+
+bool options_may_go_on(const kintune_options *options, Error *error) {
+    return !options_are_interrupted(options) || fail(error, "interrupted");
+}
+
+static void tell(const kintune_options *options, const char *kind, const char *text,
+                 double fraction) {
+    if (!options->listener)
+        return;
+    Tree *event = tree_create();
+    tree_put_string(event, "kind", kind);
+    tree_put_string(event, "text", text);
+    if (!isnan(fraction))
+        tree_put_number(event, "fraction", fmax(0, fmin(fraction, 1)));
+    options->listener(options->listener_context, event);
+    tree_destroy(event);
+}
+
+void options_note(const kintune_options *options, const char *format, ...) {
+    Text text = {.arena = arena_create()};
+    va_list arguments;
+    va_start(arguments, format);
+    text_vformat(&text, format, arguments);
+    va_end(arguments);
+    tell(options, "note", text_string(&text), NAN);
+    arena_destroy(text.arena);
+}
+
+void options_progress(const kintune_options *options, double fraction, const char *format, ...) {
+    char line[256];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    tell(options, "progress", line, fraction);
+}
+
+void options_dump(const kintune_options *options, const char *text) {
+    tell(options, "dump", text, NAN);
+}

@@ -1,0 +1,10 @@
+// Where an output folder's model came from: enough to import it again in the same way.
+#pragma once
+
+#include "api/options.h"
+
+Tree *origin_create(const char *model, const kintune_options *options);
+
+// Adds the recorded import options to `options`, whose own "model" and "const" say where a file is
+// now. Returns the model's path, which lives as long as the options and the origin.
+const char *origin_restore(const Tree *origin, kintune_options *options, Error *error);

@@ -1,0 +1,73 @@
+// The public errors and reports.
+#include "api/result.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct kintune_error {
+    char *message;
+};
+
+const char *kintune_version(void) {
+    return KINTUNE_VERSION;
+}
+
+kintune_error *result_of(bool succeeded, const Error *error) {
+    if (succeeded)
+        return NULL;
+    kintune_error *result = malloc(sizeof *result);
+    if (!result || !(result->message = strdup(error->message)))
+        abort();
+    return result;
+}
+
+kintune_error *result_with_report(bool succeeded, const Error *error, Tree *tree,
+                                  kintune_report **report) {
+    if (report)
+        *report = tree;
+    else
+        tree_destroy(tree);
+    return result_of(succeeded, error);
+}
+
+const char *kintune_error_message(const kintune_error *error) {
+    return error->message;
+}
+
+void kintune_error_free(kintune_error *error) {
+    if (error)
+        free(error->message);
+    free(error);
+}
+
+const kintune_report *kintune_report_get(const kintune_report *object, const char *key) {
+    return tree_get(object, key);
+}
+
+const kintune_report *kintune_report_at(const kintune_report *list, int index) {
+    return tree_at(list, index);
+}
+
+int kintune_report_count(const kintune_report *list) {
+    return tree_count(list);
+}
+
+const char *kintune_report_string(const kintune_report *value) {
+    return tree_string(value);
+}
+
+double kintune_report_number(const kintune_report *value) {
+    return tree_number(value);
+}
+
+char *kintune_report_json(const kintune_report *report) {
+    Text text = {.arena = arena_create()};
+    tree_print(&text, report);
+    char *json = strdup(text_string(&text));
+    arena_destroy(text.arena);
+    return json;
+}
+
+void kintune_report_free(kintune_report *report) {
+    tree_destroy(report);
+}

@@ -1,0 +1,214 @@
+#include "api/compare.h"
+#include "api/compilation.h"
+#include "api/origin.h"
+#include "api/ports.h"
+#include "api/result.h"
+#include "api/session.h"
+#include "base/file.h"
+
+#include <string.h>
+
+typedef struct {
+    Arena *arena;
+    const char *path;
+    const kintune_options *options;
+    Session *session;
+    ArrayList actual, expected; // in the order of the model's outputs
+} Verification;
+
+// Against test data ------------------------------------------------------------------------------
+
+// Reads KIND_0.pb, KIND_1.pb, ... or the same as .npy.
+static bool read_numbered(const Verification *work, const char *kind, ArrayList *arrays,
+                          Error *error) {
+    for (;;) {
+        const char *stem =
+            arena_format(work->arena, "%s/%s_%d", work->options->data, kind, arrays->count);
+        const char *path = arena_format(work->arena, "%s.pb", stem);
+        path = file_exists(path) ? path : arena_format(work->arena, "%s.npy", stem);
+        if (!file_exists(path))
+            return true;
+        Array array;
+        if (!array_read(work->arena, path, &array, error))
+            return false;
+        list_push(work->arena, arrays, array);
+    }
+}
+
+static bool is_compiled_in(const Verification *work, const char *input) {
+    list_each (constant, work->options->constants) {
+        if (strcmp(constant->name, input) == 0)
+            return true;
+    }
+    const Package *package = session_package(work->session);
+    const Tree *manifest = package ? package_info(package)->manifest : NULL;
+    const Tree *constants = tree_get(tree_get(manifest, "origin"), "const");
+    for (int i = 0; i < tree_count(constants); i++) {
+        const char *name = tree_string(tree_get(tree_at(constants, i), "name"));
+        if (name && strcmp(name, input) == 0)
+            return true;
+    }
+    return false;
+}
+
+static bool has_port(const Tree *ports, const char *name) {
+    for (int i = 0; i < tree_count(ports); i++) {
+        if (strcmp(tree_string(tree_get(tree_at(ports, i), "name")), name) == 0)
+            return true;
+    }
+    return false;
+}
+
+// Files go by their names if every one of these is the model's, and else by their numbers.
+static bool go_by_name(const Verification *work, const char *kind, const ArrayList *arrays) {
+    const Tree *ports = tree_get(kintune_session_describe(work->session), kind);
+    list_each (array, *arrays) {
+        if (arrays_find(arrays, array->name) != array ||
+            (!has_port(ports, array->name) && !is_compiled_in(work, array->name)))
+            return false;
+    }
+    return true;
+}
+
+static bool take_inputs(Verification *work, const ArrayList *inputs, Error *error) {
+    bool by_name = go_by_name(work, "inputs", inputs);
+    int count = tree_count(tree_get(kintune_session_describe(work->session), "inputs"));
+    if (!by_name && inputs->count != count) {
+        return fail(error, "%s has %d inputs, and the model takes %d", work->options->data,
+                    inputs->count, count);
+    }
+    for (int i = 0; i < inputs->count; i++) {
+        Array input = inputs->at[i];
+        input.name = by_name ? input.name : "";
+        if (!is_compiled_in(work, input.name) && !session_take(work->session, &input, i, error))
+            return false;
+    }
+    return true;
+}
+
+static bool run_test_data(Verification *work, Error *error) {
+    const char *folder = work->options->data;
+    ArrayList inputs = {0}, outputs = {0};
+    if (!read_numbered(work, "input", &inputs, error) ||
+        !read_numbered(work, "output", &outputs, error))
+        return false;
+    if (!outputs.count)
+        return fail(error, "%s has no output_0.pb: --data takes a test_data_set_N folder", folder);
+    if (!take_inputs(work, &inputs, error) ||
+        !session_evaluate(work->session, work->arena, &work->actual, error))
+        return false;
+    if (outputs.count != work->actual.count) {
+        return fail(error, "%s has %d outputs, and the model gives %d", folder, outputs.count,
+                    work->actual.count);
+    }
+    bool by_name = go_by_name(work, "outputs", &outputs);
+    for (int i = 0; i < outputs.count; i++) {
+        list_push(work->arena, &work->expected,
+                  by_name ? *arrays_find(&outputs, work->actual.at[i].name) : outputs.at[i]);
+    }
+    return true;
+}
+
+// Against the evaluator --------------------------------------------------------------------------
+
+static bool are_same_ports(const PortList *ports, const PackagePortList *built) {
+    bool are_same = ports->count == built->count;
+    for (int i = 0; are_same && i < ports->count; i++) {
+        const Tensor *tensor = ports->at[i].tensor;
+        are_same = tensor->type == built->at[i].type && tensor->shape.count == built->at[i].rank;
+        for (int axis = 0; are_same && axis < built->at[i].rank; axis++)
+            are_same = index_is(tensor->shape.at[axis], built->at[i].shape[axis]);
+    }
+    return are_same;
+}
+
+// The graph is imported afresh, so no pass has seen it.
+static bool evaluate(Verification *work, const char *model, const kintune_options *options,
+                     Error *error) {
+    const PackageInfo *info = package_info(session_package(work->session));
+    void **outputs = package_allocate_outputs(work->arena, info);
+    for (int i = 0; i < info->outputs.count; i++)
+        list_push(work->arena, &work->expected, port_array(&info->outputs.at[i], outputs[i]));
+
+    Compilation reference = compilation_start(model, options);
+    reference.import.note = NULL; // they were told when it was compiled
+    if (model == work->path)
+        session_specialise(work->session, &reference);
+    bool is_done = compilation_import(&reference, error);
+    if (is_done && !(are_same_ports(&reference.graph->inputs, &info->inputs) &&
+                     are_same_ports(&reference.graph->outputs, &info->outputs)))
+        is_done = fail(error, "%s has other inputs or outputs than the build", model);
+    if (is_done) {
+        options_progress(options, 0.5, "running the reference evaluator");
+        is_done = graph_evaluate(reference.graph, session_buffers(work->session), outputs, error);
+    }
+    compilation_finish(&reference);
+    return is_done;
+}
+
+static bool run_evaluator(Verification *work, Error *error) {
+    const Tree *origin = tree_get(package_info(session_package(work->session))->manifest, "origin");
+    kintune_options *options = options_copy(work->options);
+    memset(options->dumps, 0, sizeof options->dumps);
+    const char *model = work->path;
+    if (file_is_folder(work->path) && !(model = origin_restore(origin, options, error)))
+        error_prefix(error, "cannot verify %s", work->path);
+    bool is_done = model && evaluate(work, model, options, error);
+    kintune_options_free(options);
+    return is_done;
+}
+
+static bool run_samples(Verification *work, Error *error) {
+    if (!session_prepare(work->session, error))
+        return false;
+    const PackageInfo *info = package_info(session_package(work->session));
+    const void **samples = package_sample_inputs(work->arena, info, work->options->seed);
+    for (int i = 0; i < info->inputs.count; i++) {
+        Array array = port_array(&info->inputs.at[i], samples[i]);
+        if (!session_take(work->session, &array, i, error))
+            return false;
+    }
+    return session_evaluate(work->session, work->arena, &work->actual, error) ||
+           fail(error, "%s with made-up inputs: give real ones with --inputs", error->message);
+}
+
+static bool run(Verification *work, Error *error) {
+    const kintune_options *options = work->options;
+    if (!(work->session = session_open(work->path, options, error)))
+        return false;
+    if (options->data)
+        return run_test_data(work, error);
+    if (!options->inputs)
+        return run_samples(work, error) && run_evaluator(work, error);
+    return session_read_inputs(work->session, NULL, options->inputs, error) &&
+           session_evaluate(work->session, work->arena, &work->actual, error) &&
+           run_evaluator(work, error);
+}
+
+// The error describes the first output that does not agree.
+static bool compare(const Verification *work, Tree *tree, Error *error) {
+    const kintune_options *options = work->options;
+    tree_put_string(tree, "reference", options->data ? options->data : "evaluator");
+    tree_put_number(tree, "tolerance", options->tolerance);
+    Tree *outputs = tree_put_list(tree, "outputs");
+    bool all_agree = true;
+    for (int i = 0; i < work->actual.count; i++) {
+        Error later;
+        all_agree &= compare_output(outputs, &work->actual.at[i], &work->expected.at[i],
+                                    options->tolerance, all_agree ? error : &later);
+    }
+    tree_put_bool(tree, "ok", all_agree);
+    return all_agree;
+}
+
+kintune_error *kintune_verify(const char *path, const kintune_options *options,
+                              kintune_report **report) {
+    Error error;
+    Verification work = {arena_create(), path, .options = options_or_defaults(options)};
+    Tree *tree =
+        run(&work, &error) && options_may_go_on(work.options, &error) ? tree_create() : NULL;
+    bool agrees = tree && compare(&work, tree, &error);
+    kintune_session_close(work.session);
+    arena_destroy(work.arena);
+    return result_with_report(agrees, &error, tree, report);
+}

@@ -1,0 +1,67 @@
+#include "cli/command.h"
+#include "cli/print.h"
+
+#include <stdio.h>
+
+static kintune_error *run(const Arguments *arguments, kintune_report **report) {
+    return kintune_bench(arguments->path, arguments->options, report);
+}
+
+static void print_kernels(const kintune_report *kernels) {
+    double total = 0;
+    for (int i = 0; i < kintune_report_count(kernels); i++)
+        total += number_of(kintune_report_at(kernels, i), "ms");
+    Table table = {0};
+    table_add_all(&table, "ms|time|calls|GFLOP/s|of limit|bound|task|output|class|schedule");
+    for (int i = 0; i < kintune_report_count(kernels); i++) {
+        const kintune_report *kernel = kintune_report_at(kernels, i);
+        table_add_number(&table, "%.3f", number_of(kernel, "ms"));
+        table_add_number(&table, "%.1f%%", 100 * number_of(kernel, "ms") / total);
+        table_add_number(&table, "%.0f", number_of(kernel, "count"));
+        table_add_number(&table, "%.1f", number_of(kernel, "gflops"));
+        table_add_number(&table, "%.0f%%", 100 * number_of(kernel, "share_of_limit"));
+        table_add(&table, "%s", string_of(kernel, "bound"));
+        table_add(&table, "%.8s", string_of(kernel, "digest"));
+        table_add(&table, "%s", phrase_of_shape(kintune_report_get(kernel, "shape")).text);
+        table_add(&table, "%.36s", string_of(kernel, "class"));
+        table_add(&table, "%s", string_of(kernel, "schedule"));
+    }
+    table_print(&table, "rrrrrlllll");
+    printf("\n");
+}
+
+static void print(const kintune_report *report) {
+    if (has_member(report, "kernels"))
+        print_kernels(kintune_report_get(report, "kernels"));
+    printf("%s: %s, %s, %s\n", string_of(report, "output"), string_of(report, "target"),
+           phrase_of_count(number_of(report, "threads"), "thread").text,
+           phrase_of_count(number_of(report, "runs"), "run").text);
+    printf("latency   %.3f ms median; %.3f fastest; %.3f to %.3f for 80%% of runs\n",
+           number_of(report, "median_ms"), number_of(report, "min_ms"), number_of(report, "p10_ms"),
+           number_of(report, "p90_ms"));
+    printf("start-up  %.1f ms to load, %.1f ms for the first inference\n",
+           number_of(report, "load_ms"), number_of(report, "first_ms"));
+    printf("speed     %.1f GFLOP/s", number_of(report, "gflops"));
+    if (has_member(report, "peak_gflops")) {
+        printf(", %.0f%% of the FMA peak\nlimits    %.1f GFLOP/s; %.1f GB/s from memory; %.1f GB/s "
+               "for this model's weights",
+               100 * number_of(report, "gflops") / number_of(report, "peak_gflops"),
+               number_of(report, "peak_gflops"), number_of(report, "bandwidth_gbs"),
+               number_of(report, "weight_bandwidth_gbs"));
+    }
+    printf("\n");
+}
+
+const Command bench_command = {
+    .name = "bench",
+    .summary = "time a built model, and with --profile each kernel",
+    .usage = "DIR [--profile] [OPTIONS]",
+    .description = "Times inferences on seeded inputs. A kernel's limit is its roofline, from the "
+                   "FMA peak and\n"
+                   "the bandwidths measured in the same run. Arithmetic is counted as the model "
+                   "states it, so a\n"
+                   "kernel that needs less, as Winograd's do, can pass 100%.\n",
+    .options = "profile time threads seed json",
+    .run = run,
+    .print = print,
+};

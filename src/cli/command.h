@@ -1,0 +1,45 @@
+// What a command is, and what it is called with.
+#pragma once
+
+#include "kintune.h"
+
+#include <stdbool.h>
+
+enum { STATUS_DONE, STATUS_FAILED, STATUS_USAGE };
+
+typedef struct {
+    const char *name, *value;
+} Given;
+
+typedef struct {
+    const char *path; // the one argument that is not an option
+    kintune_options *options;
+    Given *given; // every option in order, by its long name
+    int given_count;
+} Arguments;
+
+const char *arguments_value(const Arguments *arguments, const char *name); // the last, or NULL
+bool arguments_have(const Arguments *arguments, const char *name);
+
+typedef struct {
+    const char *name;
+    const char *summary;     // one line
+    const char *usage;       // what follows the name
+    const char *description; // whole lines
+    const char *options;     // the long names of those it takes, with spaces between
+
+    // What is missing or at odds in the arguments, or NULL. The function may be NULL.
+    const char *(*check)(const Arguments *arguments);
+
+    kintune_error *(*run)(const Arguments *arguments, kintune_report **report);
+    void (*print)(const kintune_report *report); // for people
+
+    // An interruption gives it all the time it needs, because it has files to finish or remove.
+    bool writes_folder;
+} Command;
+
+extern const Command inspect_command, compile_command, tune_command, run_command, verify_command,
+    bench_command;
+
+#define IMPORT_OPTIONS "shape dim const"
+#define BUILD_OPTIONS "threads target db"

@@ -1,0 +1,106 @@
+#include "cli/arguments.h"
+#include "cli/print.h"
+#include "cli/terminal.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const Command *const commands[] = {
+    &inspect_command, &compile_command, &tune_command, &run_command,
+    &verify_command,  &bench_command,   NULL,
+};
+
+static void print_overview(FILE *stream) {
+    fprintf(stream, "Kintune compiles an ONNX model into a small, fast native library.\n\n"
+                    "Usage: kintune COMMAND ARGUMENTS\n\nCommands:\n");
+    for (const Command *const *command = commands; *command; command++)
+        fprintf(stream, "  %-9s%s\n", (*command)->name, (*command)->summary);
+    fprintf(stream,
+            "\nExample:\n  kintune tune model.onnx -o out --time 2m && kintune verify out "
+            "&& kintune bench out\n\n`kintune COMMAND --help` lists a command's options, and "
+            "`kintune --version` gives the version.\n"
+            "Exit status: 0 done, 1 the job failed, 2 wrong usage.\n");
+}
+
+static const Command *find_command(const char *name) {
+    for (const Command *const *command = commands; *command; command++) {
+        if (strcmp((*command)->name, name) == 0)
+            return *command;
+    }
+    return NULL;
+}
+
+static void print_report(const Command *command, const Arguments *arguments,
+                         const kintune_report *report) {
+    if (arguments_have(arguments, "json")) {
+        char *json = kintune_report_json(report);
+        puts(json);
+        free(json);
+    } else if (!arguments_have(arguments, "dump")) { // a dump has standard output to itself
+        command->print(report);
+    }
+}
+
+static int execute(const Command *command, const Arguments *arguments) {
+    Terminal terminal;
+    terminal_attach(&terminal, arguments->options,
+                    arguments_have(arguments, "json") ? stderr : stdout);
+    terminal_catch_signals(arguments->options, command->writes_folder);
+    kintune_report *report = NULL;
+    kintune_error *error = command->run(arguments, &report);
+    int interruption = terminal_release_signals();
+    terminal_clear(&terminal);
+
+    if (report)
+        print_report(command, arguments, report);
+    if (error)
+        print_message("", kintune_error_message(error));
+    int status = error ? STATUS_FAILED : STATUS_DONE;
+    kintune_report_free(report);
+    kintune_error_free(error);
+    if (status == STATUS_FAILED && interruption)
+        raise(interruption); // so that a shell script stops too
+    return status;
+}
+
+static int dispatch(char **words, int count) {
+    if (count == 0) {
+        print_overview(stderr);
+        return STATUS_USAGE;
+    }
+    if (strcmp(words[0], "--version") == 0) {
+        printf("kintune %s\n", kintune_version());
+        return STATUS_DONE;
+    }
+    bool is_help = strcmp(words[0], "help") == 0 || arguments_ask_for_help(words, 1);
+    if (is_help && count == 1) {
+        print_overview(stdout);
+        return STATUS_DONE;
+    }
+    const Command *command = find_command(words[is_help]);
+    if (!command) {
+        fprintf(stderr, "kintune: there is no command '%s'. See `kintune --help`.\n",
+                words[is_help]);
+        return STATUS_USAGE;
+    }
+    if (is_help || arguments_ask_for_help(words, count)) {
+        arguments_print_help(command);
+        return STATUS_DONE;
+    }
+    Arguments arguments;
+    int status = arguments_parse(command, words + 1, count - 1, &arguments)
+                     ? execute(command, &arguments)
+                     : STATUS_USAGE;
+    arguments_free(&arguments);
+    return status;
+}
+
+int main(int argc, char **argv) {
+    int status = dispatch(argv + 1, argc - 1);
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        perror("kintune: cannot write to standard output");
+        return STATUS_FAILED;
+    }
+    return status;
+}

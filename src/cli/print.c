@@ -1,0 +1,131 @@
+#include "cli/print.h"
+
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_COLUMNS = 16 };
+
+const char *string_of(const kintune_report *object, const char *key) {
+    const char *string = kintune_report_string(kintune_report_get(object, key));
+    return string ? string : "";
+}
+
+double number_of(const kintune_report *object, const char *key) {
+    return kintune_report_number(kintune_report_get(object, key));
+}
+
+bool has_member(const kintune_report *object, const char *key) {
+    return kintune_report_get(object, key);
+}
+
+Phrase phrase_of_shape(const kintune_report *shape) {
+    Phrase phrase = {"scalar"};
+    size_t used = 0, room = sizeof phrase.text;
+    for (int i = 0; i < kintune_report_count(shape) && used < room; i++) {
+        const char *name = kintune_report_string(kintune_report_at(shape, i));
+        double size = kintune_report_number(kintune_report_at(shape, i));
+        const char *mark = i ? "x" : "";
+        if (isnan(size))
+            used += (size_t)snprintf(phrase.text + used, room - used, "%s<%s>", mark,
+                                     name ? name : "?");
+        else
+            used += (size_t)snprintf(phrase.text + used, room - used, "%s%.0f", mark, size);
+    }
+    return phrase;
+}
+
+Phrase phrase_of_amount(double amount, const char *unit) {
+    static const char *const prefixes[] = {"", "k", "M", "G", "T", "P"};
+    int power = 0;
+    for (; amount >= 999.5 && power < 5; power++)
+        amount /= 1000;
+    Phrase phrase;
+    snprintf(phrase.text, sizeof phrase.text, "%.3g %s%s", amount, prefixes[power], unit);
+    return phrase;
+}
+
+Phrase phrase_of_count(double count, const char *noun) {
+    Phrase phrase;
+    snprintf(phrase.text, sizeof phrase.text, "%.0f %s%s", count, noun, count == 1 ? "" : "s");
+    return phrase;
+}
+
+static bool is_control(char character) {
+    return (unsigned char)character < ' ' || character == 0x7f;
+}
+
+void print_message(const char *label, const char *text) {
+    fflush(stdout);
+    char *shown = strdup(text);
+    for (char *c = shown; c && *c; c++) {
+        if (is_control(*c) && *c != '\n' && *c != '\t')
+            *c = '?';
+    }
+    fprintf(stderr, "kintune: %s%s\n", label, shown ? shown : text);
+    free(shown);
+}
+
+void table_add(Table *table, const char *format, ...) {
+    char *cell;
+    va_list arguments;
+    va_start(arguments, format);
+    int size = vasprintf(&cell, format, arguments);
+    va_end(arguments);
+    char **cells = realloc(table->cells, ((size_t)table->count + 1) * sizeof *cells);
+    if (size < 0 || !cells)
+        abort();
+    for (char *c = cell; *c; c++) {
+        if (is_control(*c))
+            *c = '?';
+    }
+    table->cells = cells;
+    table->cells[table->count++] = cell;
+}
+
+void table_add_all(Table *table, const char *cells) {
+    do {
+        int size = (int)strcspn(cells, "|");
+        table_add(table, "%.*s", size, cells);
+        cells += size;
+    } while (*cells++);
+}
+
+void table_add_number(Table *table, const char *format, double number) {
+    table_add(table, isnan(number) ? "-" : format, number);
+}
+
+void table_print(Table *table, const char *alignment) {
+    int columns = (int)strlen(alignment), widths[MAX_COLUMNS] = {0};
+    for (int i = 0; i < table->count; i++) {
+        int width = (int)strlen(table->cells[i]);
+        widths[i % columns] = width > widths[i % columns] ? width : widths[i % columns];
+    }
+    for (int i = 0; i < table->count; i++) {
+        int column = i % columns;
+        bool is_last = column == columns - 1;
+        int width = alignment[column] == 'r' ? widths[column] : is_last ? 0 : -widths[column];
+        printf("%*s%s", width, table->cells[i], is_last ? "\n" : "  ");
+        free(table->cells[i]);
+    }
+    free(table->cells);
+}
+
+static void add_ports(Table *table, const char *kind, const kintune_report *ports) {
+    for (int i = 0; i < kintune_report_count(ports); i++) {
+        const kintune_report *port = kintune_report_at(ports, i);
+        table_add(table, "%s", kind);
+        table_add(table, "%s", string_of(port, "name"));
+        table_add(table, "%s", string_of(port, "type"));
+        table_add(table, "%s", phrase_of_shape(kintune_report_get(port, "shape")).text);
+    }
+}
+
+void print_ports(const kintune_report *report) {
+    Table table = {0};
+    add_ports(&table, "input", kintune_report_get(report, "inputs"));
+    add_ports(&table, "output", kintune_report_get(report, "outputs"));
+    table_print(&table, "llll");
+}

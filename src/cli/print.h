@@ -1,0 +1,36 @@
+// Reports as text for people. Names from a model are shown without their control characters.
+#pragma once
+
+#include "kintune.h"
+
+#include <stdbool.h>
+
+// Members of an object; "" and NaN where there is none.
+const char *string_of(const kintune_report *object, const char *key);
+double number_of(const kintune_report *object, const char *key);
+bool has_member(const kintune_report *object, const char *key);
+
+typedef struct {
+    char text[256];
+} Phrase;
+
+Phrase phrase_of_shape(const kintune_report *shape);      // "1x3x224x224"
+Phrase phrase_of_amount(double amount, const char *unit); // "1.82 GFLOP"
+Phrase phrase_of_count(double count, const char *noun);   // "1 task", "2 tasks"
+
+void print_message(const char *label, const char *text); // a line on standard error
+
+// Columns that are as wide as their contents. A zeroed table is empty.
+typedef struct {
+    char **cells;
+    int count;
+} Table;
+
+void table_add(Table *table, const char *format, ...) __attribute__((format(printf, 2, 3)));
+void table_add_all(Table *table, const char *cells);                    // with '|' between them
+void table_add_number(Table *table, const char *format, double number); // "-" if it is NaN
+
+// `alignment` has an 'l' or an 'r' for each column. It frees the table.
+void table_print(Table *table, const char *alignment);
+
+void print_ports(const kintune_report *report); // its "inputs" and "outputs"

@@ -1,0 +1,120 @@
+#include "cli/terminal.h"
+
+#include "cli/print.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <time.h>
+#include <unistd.h>
+
+#define LIVE_INTERVAL 0.1
+#define LOG_INTERVAL 10.0
+
+enum { BAR_WIDTH = 20 };
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+void terminal_clear(Terminal *terminal) {
+    if (terminal->line_is_open)
+        fputs("\r\033[K", stderr);
+    terminal->line_is_open = false;
+}
+
+static void draw_bar(Terminal *terminal, const char *text, double fraction) {
+    char bar[BAR_WIDTH + 1] = {0};
+    for (int i = 0; i < BAR_WIDTH; i++)
+        bar[i] = i + 0.5 < fraction * BAR_WIDTH ? '#' : '-';
+    struct winsize size = {0};
+    ioctl(STDERR_FILENO, TIOCGWINSZ, &size);
+    int columns = size.ws_col ? size.ws_col : 80;
+    if (columns >= 80)
+        fprintf(stderr, "\r[%s] %.*s\033[K", bar, columns - BAR_WIDTH - 4, text);
+    else
+        fprintf(stderr, "\r%.*s\033[K", columns - 1, text);
+    terminal->line_is_open = true;
+}
+
+// A line that says something new is always drawn, because the next may be long in coming.
+static void show_progress(Terminal *terminal, const char *text, double fraction) {
+    double time = now(), waited = time - terminal->last_shown;
+    bool is_new = strncmp(text, terminal->topic, sizeof terminal->topic) != 0;
+    if (terminal->is_live ? waited < LIVE_INTERVAL && !is_new : waited < LOG_INTERVAL)
+        return;
+    terminal->last_shown = time;
+    memcpy(terminal->topic, text, strnlen(text, sizeof terminal->topic));
+    if (terminal->is_live)
+        draw_bar(terminal, text, fraction);
+    else
+        fprintf(stderr, "kintune: %s\n", text);
+}
+
+static void listen(void *context, const kintune_report *event) {
+    Terminal *terminal = context;
+    const char *kind = string_of(event, "kind"), *text = string_of(event, "text");
+    if (strcmp(kind, "progress") == 0) {
+        show_progress(terminal, text, number_of(event, "fraction"));
+    } else if (strcmp(kind, "note") == 0) {
+        terminal_clear(terminal);
+        print_message("note: ", text);
+    } else if (strcmp(kind, "dump") == 0) {
+        terminal_clear(terminal);
+        fputs(text, terminal->dumps);
+        fflush(terminal->dumps);
+    }
+}
+
+void terminal_attach(Terminal *terminal, kintune_options *options, FILE *dumps) {
+    const char *kind = getenv("TERM");
+    bool is_live = isatty(STDERR_FILENO) && !(kind && strcmp(kind, "dumb") == 0);
+    *terminal = (Terminal){.dumps = dumps, .is_live = is_live, .last_shown = now()};
+    kintune_options_listen(options, listen, terminal);
+}
+
+// A signal handler has no other way to reach these.
+static kintune_options *interruptible;
+static bool gives_time;
+static volatile sig_atomic_t caught;
+
+static void end_now(int number) {
+    number = number == SIGALRM ? caught : number;
+    signal(number, SIG_DFL);
+    raise(number);
+}
+
+static void interrupt(int number) {
+    if (caught) {
+        end_now(number);
+        return;
+    }
+    caught = number;
+    kintune_options_interrupt(interruptible); // NOLINT(bugprone-signal-handler): it is safe
+    if (!gives_time)
+        alarm(1);
+}
+
+static void handle(int number, void (*handler)(int)) {
+    struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART}, old;
+    if (sigaction(number, NULL, &old) == 0 && old.sa_handler != SIG_IGN)
+        sigaction(number, &action, NULL);
+}
+
+void terminal_catch_signals(kintune_options *options, bool is_patient) {
+    interruptible = options;
+    gives_time = is_patient;
+    handle(SIGALRM, end_now);
+    handle(SIGINT, interrupt);
+    handle(SIGTERM, interrupt);
+}
+
+int terminal_release_signals(void) {
+    alarm(0);
+    handle(SIGINT, SIG_DFL);
+    handle(SIGTERM, SIG_DFL);
+    return caught;
+}

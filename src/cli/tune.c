@@ -1,0 +1,42 @@
+#include "cli/command.h"
+#include "cli/print.h"
+
+#include <math.h>
+#include <stdio.h>
+
+static kintune_error *run(const Arguments *arguments, kintune_report **report) {
+    return kintune_tune(arguments->path, arguments_value(arguments, "output"), arguments->options,
+                        report);
+}
+
+static void print(const kintune_report *report) {
+    printf("%s %s in %.1f s with %s",
+           number_of(report, "interrupted") == 1 ? "Interrupted: tuned" : "Tuned",
+           phrase_of_count(number_of(report, "tasks"), "task").text, number_of(report, "seconds"),
+           phrase_of_count(number_of(report, "trials"), "trial").text);
+    if (number_of(report, "failed") > 0)
+        printf(", of which %.0f failed", number_of(report, "failed"));
+    if (number_of(report, "stored") > 0)
+        printf("; %.0f had been tuned before", number_of(report, "stored"));
+    printf("\n");
+    double untuned = number_of(report, "untuned_ms"), tuned = number_of(report, "tuned_ms");
+    if (isfinite(untuned / tuned))
+        printf("Untuned %.3f ms, tuned %.3f ms (%.2fx)\n", untuned, tuned, untuned / tuned);
+    const char *shipped = string_of(report, "shipped");
+    printf("Wrote the %s%sbuild to %s\n", shipped, *shipped ? " " : "",
+           string_of(report, "output"));
+}
+
+const Command tune_command = {
+    .name = "tune",
+    .summary = "search for faster kernels within a budget, then build",
+    .usage = "MODEL -o DIR [OPTIONS]",
+    .description =
+        "Times candidate kernels on this machine and builds the best. Every measurement is "
+        "stored,\n"
+        "so the same command carries on where it stopped. Ctrl-C builds the best so far.\n",
+    .options = "output time trials seed " IMPORT_OPTIONS " " BUILD_OPTIONS " name dump json",
+    .run = run,
+    .print = print,
+    .writes_folder = true,
+};

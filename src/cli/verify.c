@@ -1,0 +1,49 @@
+#include "cli/command.h"
+#include "cli/print.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static const char *check(const Arguments *arguments) {
+    bool has_both = arguments_have(arguments, "data") && arguments_have(arguments, "inputs");
+    return has_both ? "--data has its own inputs, so --inputs cannot go with it" : NULL;
+}
+
+static kintune_error *run(const Arguments *arguments, kintune_report **report) {
+    return kintune_verify(arguments->path, arguments->options, report);
+}
+
+static void print(const kintune_report *report) {
+    const kintune_report *outputs = kintune_report_get(report, "outputs");
+    Table table = {0};
+    table_add_all(&table, "output|largest|error|error/largest|result");
+    for (int i = 0; i < kintune_report_count(outputs); i++) {
+        const kintune_report *output = kintune_report_at(outputs, i);
+        table_add(&table, "%s", string_of(output, "name"));
+        table_add_number(&table, "%.4g", number_of(output, "largest"));
+        table_add_number(&table, "%.2g", number_of(output, "difference"));
+        table_add_number(&table, "%.2g", number_of(output, "relative"));
+        table_add(&table, "%s", number_of(output, "ok") == 1 ? "ok" : "MISMATCH");
+    }
+    table_print(&table, "lrrrl");
+    const char *reference = string_of(report, "reference");
+    if (number_of(report, "ok") == 1) {
+        printf("Agrees with %s within %g of the largest output\n",
+               strcmp(reference, "evaluator") == 0 ? "the reference evaluator" : reference,
+               number_of(report, "tolerance"));
+    }
+}
+
+const Command verify_command = {
+    .name = "verify",
+    .summary = "check a build against the reference evaluator or test data",
+    .usage = "MODEL|DIR [--data FOLDER] [OPTIONS]",
+    .description =
+        "Compares the compiled model with the reference evaluator, which runs the model as it was\n"
+        "imported, in double precision and slowly. With --data it compares with stored outputs.\n",
+    .options =
+        "data inputs model tolerance seed " IMPORT_OPTIONS " " BUILD_OPTIONS " schedule dump json",
+    .check = check,
+    .run = run,
+    .print = print,
+};

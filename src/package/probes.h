@@ -1,0 +1,17 @@
+// The limits of this machine, measured with an instruction set and a number of threads.
+#pragma once
+
+#include "base/arena.h"
+#include "target/target.h"
+
+typedef struct Probes Probes;
+
+// Compiles the probes. They are released when the arena goes.
+Probes *probes_create(Arena *arena, const Target *target, int threads, Error *error);
+
+// The best of several short runs, in operations a second. A multiply-add counts as two.
+double probes_peak(Probes *probes);
+
+// Bytes a second when the threads read `bytes` between them again and again, from whichever cache
+// holds that much. SIZE_MAX measures main memory.
+double probes_bandwidth(Probes *probes, size_t bytes);
