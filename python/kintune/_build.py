@@ -1,0 +1,86 @@
+"""Building an output folder."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from ctypes import byref, c_void_p
+from typing import Any
+
+from ._library import Options, Progress, Report, StrPath, encode, library, read_report
+
+Shapes = Mapping[str, Sequence[int]]
+
+
+def import_settings(
+    shapes: Shapes | None, dims: Mapping[str, int] | None, constants: Mapping[str, StrPath] | None
+) -> Iterator[tuple[str, object]]:
+    for name, shape in (shapes or {}).items():
+        yield "shape", f"{name}:[{','.join(map(str, shape))}]"
+    for name, size in (dims or {}).items():
+        yield "dim", f"{name}={size}"
+    for name, path in (constants or {}).items():
+        yield "const", f"{name}={encode(path).decode(errors='surrogateescape')}"
+
+
+def _build(job: Any, model: StrPath, output: StrPath, options: Options) -> Report:
+    paths = encode(model), encode(output)
+    reports: list[Report] = []
+
+    def run() -> int | None:
+        report = c_void_p()
+        error: int | None = job(*paths, options.handle, byref(report))
+        reports.append(read_report(report))
+        library().kintune_report_free(report)
+        return error
+
+    options.run_job(run, is_last=True)
+    return reports[0]
+
+
+def compile(
+    model: StrPath,
+    output: StrPath,
+    *,
+    shapes: Shapes | None = None,
+    dims: Mapping[str, int] | None = None,
+    constants: Mapping[str, StrPath] | None = None,
+    threads: int | None = None,
+    target: str | None = None,
+    db: StrPath | None = None,
+    name: str | None = None,
+    progress: Progress | None = None,
+) -> Report:
+    """Builds an ONNX file into the folder `output`, with stored schedules or else analytic ones.
+
+    The keywords are the options of `kintune compile`, and the result is its JSON report.
+    `progress(fraction, text)` is called from another thread.
+    """
+    settings = [("threads", threads), ("target", target), ("db", db), ("name", name)]
+    options = Options([*import_settings(shapes, dims, constants), *settings], progress)
+    return _build(library().kintune_compile, model, output, options)
+
+
+def tune(
+    model: StrPath,
+    output: StrPath,
+    *,
+    time: str | float | None = None,
+    trials: int | None = None,
+    seed: int | None = None,
+    shapes: Shapes | None = None,
+    dims: Mapping[str, int] | None = None,
+    constants: Mapping[str, StrPath] | None = None,
+    threads: int | None = None,
+    target: str | None = None,
+    db: StrPath | None = None,
+    name: str | None = None,
+    progress: Progress | None = None,
+) -> Report:
+    """Tunes for `time` (seconds, or text such as "5m") or `trials`, then builds as `compile` does.
+
+    Ctrl-C builds the best so far and then raises KeyboardInterrupt.
+    """
+    budget = [("time", time), ("trials", trials), ("seed", seed)]
+    settings = [("threads", threads), ("target", target), ("db", db), ("name", name)]
+    options = Options([*import_settings(shapes, dims, constants), *settings, *budget], progress)
+    return _build(library().kintune_tune, model, output, options)

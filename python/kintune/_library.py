@@ -1,0 +1,170 @@
+"""The C library behind the package: finding it, and its errors, options and reports."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import json
+import logging
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterable
+from ctypes import POINTER, c_char_p, c_int, c_int64, c_void_p
+from pathlib import Path
+from typing import Any
+
+Report = dict[str, Any]
+StrPath = str | os.PathLike[str]
+Progress = Callable[[float, str], object]
+
+_Listener = ctypes.CFUNCTYPE(None, c_void_p, c_void_p)
+_OUT = POINTER(c_void_p)
+
+# The result, then the arguments.
+_SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "version": (c_char_p,),
+    "error_message": (c_char_p, c_void_p),
+    "error_free": (None, c_void_p),
+    "report_json": (c_void_p, c_void_p),
+    "report_free": (None, c_void_p),
+    "options_create": (c_void_p,),
+    "options_free": (None, c_void_p),
+    "options_set": (c_void_p, c_void_p, c_char_p, c_char_p),
+    "options_listen": (None, c_void_p, _Listener, c_void_p),
+    "options_interrupt": (None, c_void_p),
+    "compile": (c_void_p, c_char_p, c_char_p, c_void_p, _OUT),
+    "tune": (c_void_p, c_char_p, c_char_p, c_void_p, _OUT),
+    "session_open": (c_void_p, c_char_p, c_void_p, _OUT),
+    "session_close": (None, c_void_p),
+    "session_describe": (c_void_p, c_void_p),
+    "session_set_input": (
+        c_void_p,
+        *(c_void_p, c_char_p, c_char_p, c_int, POINTER(c_int64), c_void_p),
+    ),
+    "session_prepare": (c_void_p, c_void_p),
+    "session_run": (c_void_p, c_void_p, c_void_p, c_void_p),
+}
+
+_logger = logging.getLogger("kintune")
+
+
+class Error(RuntimeError):
+    """A job failed: a bad model or input, a missing C compiler, an index out of range."""
+
+
+def _find_library() -> Path:
+    if chosen := os.environ.get("KINTUNE_LIBRARY"):
+        return Path(chosen).absolute()
+    package = Path(__file__).resolve().parent
+    for folder in (package, package.parent.parent / "build"):
+        if (folder / "libkintune.so").exists():
+            return folder / "libkintune.so"
+    raise ImportError(
+        "libkintune.so was not found: run `pip install .` or `make` in Kintune's source folder, "
+        "or set KINTUNE_LIBRARY to its path"
+    )
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    """Loads the library on first use. Its calls release the GIL."""
+    path = _find_library()
+    try:
+        loaded = ctypes.CDLL(str(path))
+    except OSError as error:
+        raise ImportError(f"cannot load Kintune's library: {error}") from error
+    for name, (result, *arguments) in _SIGNATURES.items():
+        function = getattr(loaded, f"kintune_{name}")
+        function.restype = result
+        function.argtypes = arguments
+    loaded.free.restype = None
+    loaded.free.argtypes = [c_void_p]
+    return loaded
+
+
+def encode(text: StrPath) -> bytes:
+    encoded = os.fsencode(text)
+    if b"\0" in encoded:
+        raise ValueError(f"{text!r} contains a null character")
+    return encoded
+
+
+def check(error: int | None, kind: type[Exception] = Error) -> None:
+    """Raises the error that a C function returned, if there is one."""
+    if error:
+        message = library().kintune_error_message(error).decode(errors="replace")
+        library().kintune_error_free(error)
+        raise kind(message)
+
+
+def read_report(report: int | c_void_p) -> Report:
+    text = library().kintune_report_json(report)
+    try:
+        result: Report = json.loads(ctypes.string_at(text))
+    finally:
+        library().free(text)
+    return result
+
+
+class Options:
+    """Owns a kintune_options. Notes go to the logger "kintune"."""
+
+    def __init__(
+        self, settings: Iterable[tuple[str, object]], progress: Progress | None = None
+    ) -> None:
+        handle = self.handle = library().kintune_options_create()
+        weakref.finalize(self, library().kintune_options_free, handle).atexit = False
+        for name, value in settings:
+            if value is not None:
+                text = encode(value if isinstance(value, os.PathLike) else str(value))
+                check(library().kintune_options_set(handle, name.encode(), text), ValueError)
+
+        raised: list[BaseException] = []
+        self._raised = raised
+
+        def listen(_context: int | None, pointer: int) -> None:
+            event = read_report(pointer)
+            if event["kind"] == "note":
+                _logger.warning("%s", event["text"])
+            elif event["kind"] == "progress" and progress and not raised:
+                try:
+                    progress(event.get("fraction", 0.0), event["text"])
+                except BaseException as error:  # it cannot pass through C
+                    raised.append(error)
+                    library().kintune_options_interrupt(handle)
+
+        self._listener = _Listener(listen)
+        library().kintune_options_listen(handle, self._listener, None)
+
+    def run_job(self, job: Callable[[], int | None], *, is_last: bool) -> None:
+        """Runs a long C call on another thread, so that this one stays able to take a signal.
+
+        KeyboardInterrupt is raised once the job has ended. It hastens that if the job `is_last`,
+        since options that were interrupted are of no more use.
+        """
+        errors: list[int | None] = []
+        finished = threading.Event()
+
+        def work() -> None:
+            try:
+                errors.append(job())
+            finally:
+                finished.set()
+
+        threading.Thread(target=work, name="kintune", daemon=True).start()
+        try:
+            while not finished.wait(0.1):
+                pass
+        except BaseException as error:
+            self._raised.append(error)
+            if is_last:
+                library().kintune_options_interrupt(self.handle)
+            while not finished.is_set():  # the job must not outlive what it points to
+                with contextlib.suppress(KeyboardInterrupt):
+                    finished.wait()
+        if self._raised:
+            library().kintune_error_free(errors[0])
+            raise self._raised.pop()
+        check(errors[0])
