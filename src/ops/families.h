@@ -21,6 +21,7 @@ extern const Operator resize_operators[];
 extern const Operator scan_operators[];
 extern const Operator sequence_operators[];
 extern const Operator shape_operators[];
+extern const Operator signal_operators[];
 extern const Operator slice_operators[];
 
 // Starts a row. The optional fields follow by name.

@@ -25,6 +25,10 @@ static void as_floats(Node *node) {
     node_output(node, 0, build_cast(node, y, x->type));
 }
 
+static void define_log(Node *node) {
+    node_output(node, 0, build_log(node, node_float_input(node, 0)));
+}
+
 static void gated(Node *node) {
     Tensor *gate = node_float_input(node, 0), *value = node_input(node, 1);
     require_shape(node, value, &gate->shape);
@@ -156,7 +160,7 @@ const Operator function_operators[] = {
     {ROW("IsInf", 10, 1, on_floats), .formula = is_infinite},
     {ROW("IsNaN", 9, 1, on_floats), .formula = is_nan},
     {ROW("LeakyRelu", 7, 1, on_floats), .formula = leaky_relu},
-    {ROW("Log", 7, 1, on_floats), .op = OP_LOG},
+    {ROW("Log", 7, 1, define_log)},
     {ROW("Log1p", 29, 1, on_floats), .op = OP_LOG1P},
     {ROW("Mish", 18, 1, on_floats), .formula = mish},
     {ROW("Neg", 7, 1, on_numbers), .op = OP_NEG},

@@ -17,7 +17,7 @@ Tensor *build_softmax(Node *node, Tensor *x, AxisSet axes) {
 Tensor *build_log_softmax(Node *node, Tensor *x, AxisSet axes) {
     Tensor *shifted = minus_maximum(node, x, axes);
     Tensor *sum = build_reduce(node, OP_ADD, build_unary(node, OP_EXP, shifted), axes, true);
-    return build_binary(node, OP_SUB, shifted, build_unary(node, OP_LOG, sum));
+    return build_binary(node, OP_SUB, shifted, build_log(node, sum));
 }
 
 static int softmax_axis(Node *node, const Tensor *x) {

@@ -90,11 +90,27 @@ static Tensor *window_counts(Node *node, Type type, Window window, bool with_pad
     return reduce_window(node, &window, &sweep, OP_ADD, expr_number(pool, type, 1));
 }
 
+// ONNX's reference divides such a window by all its taps, and ONNX Runtime does not. Without
+// dilation PyTorch sides with ONNX Runtime; with it nothing says which the model's author meant.
+static bool has_disputed_count(const Window *window) {
+    bool is_dilated = false, overhangs = false;
+    for (int i = 0; i < window->rank; i++) {
+        int64_t end = (window->output.at[i]->max - 1) * window->stride[i] + window_span(window, i);
+        is_dilated |= window->dilation[i] > 1;
+        overhangs |=
+            end > window->before.at[i]->min + window->input.at[i]->min + window->after.at[i]->min;
+    }
+    return is_dilated && overhangs;
+}
+
 static void define_average_pool(Node *node) {
     Tensor *x = node_float_input(node, 0);
     Window window = read_window(node, x);
-    Tensor *counts =
-        window_counts(node, x->type, window, node_flag(node, "count_include_pad", false));
+    bool with_padding = node_flag(node, "count_include_pad", false);
+    require(node, !with_padding || !has_disputed_count(&window),
+            "'count_include_pad' is not supported where 'ceil_mode' adds a dilated window: "
+            "runtimes disagree on its divisor");
+    Tensor *counts = window_counts(node, x->type, window, with_padding);
     node_output(node, 0, build_binary(node, OP_DIV, pool_by(node, OP_ADD, x, &window), counts));
 }
 
@@ -136,7 +152,8 @@ static void define_global_max_pool(Node *node) {
 }
 
 const Operator pool_operators[] = {
-    {ROW("AveragePool", 7, 1, define_average_pool)},
+    {ROW("AveragePool", 7, 1, define_average_pool),
+     .note = "Not `count_include_pad` where `ceil_mode` adds a dilated window."},
     {ROW("GlobalAveragePool", 7, 1, define_global_average_pool)},
     {ROW("GlobalLpPool", 7, 1, define_global_lp_pool)},
     {ROW("GlobalMaxPool", 7, 1, define_global_max_pool)},

@@ -41,6 +41,39 @@ Tensor *build_mean(Node *node, Tensor *x, AxisSet axes, bool keep) {
     return build_binary(node, OP_DIV, build_reduce(node, OP_ADD, x, axes, keep), divisor);
 }
 
+static bool is_sum_of_exponentials(const Tensor *x) {
+    const Stage *sum = x->definition;
+    if (!sum || sum->is_serial || sum->body->kind != EXPR_REDUCE || sum->body->op != OP_ADD)
+        return false;
+    const Expr *term = sum->body->args[0];
+    const Stage *terms = term->kind == EXPR_LOAD ? term->tensor->definition : NULL;
+    return terms && terms->body->kind == EXPR_APPLY && terms->body->op == OP_EXP;
+}
+
+// The count of the terms of `sum` that are exactly 1, or else the total of its other terms.
+static Tensor *part_of_sum(Node *node, const Tensor *sum, bool ones) {
+    Indices axes = build_axes(node, &sum->shape);
+    const Expr *whole = stage_inline(node->pool, sum->definition, &axes), *term = whole->args[0];
+    const Expr *is_one = with(node, OP_EQ, term, 1), *zero = number(node, term, 0);
+    return build_reduction(node, &axes, OP_ADD, whole->indices,
+                           ones ? choose(node, is_one, term, zero)
+                                : choose(node, is_one, zero, term));
+}
+
+// In a log-softmax, spelled out or not, the largest term of the sum is exp(0). Small terms added to
+// that 1 would be lost, and a confident class would get a log-probability of exactly zero.
+Tensor *build_log(Node *node, Tensor *x) {
+    if (!is_sum_of_exponentials(x))
+        return build_unary(node, OP_LOG, x);
+    Indices axes = build_axes(node, &x->shape);
+    const Expr *ones = load(node, part_of_sum(node, x, true), &axes);
+    const Expr *rest = load(node, part_of_sum(node, x, false), &axes);
+    const Expr *excess = binary(node, OP_ADD, with(node, OP_SUB, ones, 1), rest);
+    return build_stage(node, &axes,
+                       choose(node, exceeds(node, ones, 0), unary(node, OP_LOG1P, excess),
+                              unary(node, OP_LOG, rest)));
+}
+
 // As in NumPy, a NaN wins.
 Tensor *build_arg_extreme(Node *node, Op op, Tensor *x, int axis, bool last) {
     Tensor *best = build_reduce(node, op, x, 1U << axis, true);

@@ -91,25 +91,26 @@ static const Index *padded_source(Node *node, PadMode mode, const Index *at, con
     return index_min(pool, phase, index_sub(pool, period, phase));
 }
 
-// Negative amounts cut the tensor, before the positive ones extend what is left.
-static Tensor *cut(Node *node, Tensor *x, const int64_t *before, const int64_t *after) {
+// Negative amounts cut the tensor first, so that a border repeats only what is left.
+static Tensor *cut(Node *node, Tensor *x, int64_t *before, int64_t *after) {
     for (int i = 0; i < rank_of(x); i++) {
         int64_t start = -min_of(before[i], 0), count = size_of(x, i) - start + min_of(after[i], 0);
         require(node, count >= 0, "it removes more than all of axis %d", i);
         x = build_slice(node, x, i, start, count, 1);
+        before[i] = max_of(before[i], 0);
+        after[i] = max_of(after[i], 0);
     }
     return x;
 }
 
-static Tensor *pad(Node *node, Tensor *x, const int64_t *before, const int64_t *after, PadMode mode,
+static Tensor *pad(Node *node, Tensor *x, int64_t *before, int64_t *after, PadMode mode,
                    const Expr *fill) {
     Pool *pool = node->pool;
-    x = cut(node, x, before, after);
+    if (mode != PAD_CONSTANT)
+        x = cut(node, x, before, after);
     Indices shape = x->shape;
     for (int i = 0; i < shape.count; i++)
-        shape.at[i] = index_plus(pool, shape.at[i], max_of(before[i], 0) + max_of(after[i], 0));
-    if (indices_equal(&shape, &x->shape))
-        return x;
+        shape.at[i] = index_plus(pool, shape.at[i], before[i] + after[i]);
     Indices axes = build_axes(node, &shape), position = axes;
     if (is_empty(x)) {
         Tensor *filled = build_stage(node, &axes, fill);
@@ -119,9 +120,9 @@ static Tensor *pad(Node *node, Tensor *x, const int64_t *before, const int64_t *
     const Index *inside = fixed(node, 0);
     for (int i = 0; i < shape.count; i++) {
         const Index *size = x->shape.at[i];
-        if (shape.at[i] == size)
+        if (!before[i] && !after[i])
             continue;
-        position.at[i] = index_plus(pool, axes.at[i], -max_of(before[i], 0));
+        position.at[i] = index_plus(pool, axes.at[i], -before[i]);
         if (mode == PAD_CONSTANT)
             inside = index_both(pool, inside, index_inside(pool, position.at[i], size));
         else
