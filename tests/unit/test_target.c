@@ -1,0 +1,40 @@
+#include "runtime/system.h"
+#include "support/test.h"
+#include "target/target.h"
+
+#include <string.h>
+
+static void native_is_the_widest_that_runs(void **state) {
+    (void)state;
+    Error error;
+    Target native, target;
+    assert_true(target_find("native", &native, &error));
+    assert_true(native.runs_here);
+    assert_in_range(native.l1_bytes, 8 << 10, native.l2_bytes);
+    for (int i = 0; target_instruction_set(i); i++) {
+        const InstructionSet *isa = target_instruction_set(i);
+        assert_true(target_find(isa->name, &target, &error));
+        assert_ptr_equal(target.isa, isa);
+        assert_int_equal(target.runs_here, !kt_missing_feature(isa->name));
+        assert_true(!target.runs_here || isa->lanes <= native.isa->lanes);
+        assert_int_equal(strcmp(target.fingerprint.hex, native.fingerprint.hex) == 0,
+                         isa == native.isa);
+    }
+}
+
+static void an_unknown_name_lists_the_known(void **state) {
+    (void)state;
+    Error error;
+    Target target;
+    assert_false(target_find("avx2", &target, &error));
+    assert_string_equal(error.message, "unknown target 'avx2'; the targets are native, x86-64-v4, "
+                                       "x86-64-v3, x86-64-v2, armv8-a");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(native_is_the_widest_that_runs),
+        cmocka_unit_test(an_unknown_name_lists_the_known),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
