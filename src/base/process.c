@@ -15,7 +15,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { OUTPUT_LIMIT = 64 << 10, POLL_MILLISECONDS = 100 };
+enum { OUTPUT_LIMIT = 64 << 10, POLL_MILLISECONDS = 50, GRACE_MILLISECONDS = 200 };
 
 void words_add_all(Arena *arena, Words *words, const char *const *more) {
     for (; *more; more++)
@@ -167,12 +167,18 @@ typedef struct {
     double started;
 } Slot;
 
+static bool is_cancelled(const Job *job) {
+    return job->is_cancelled && atomic_load(job->is_cancelled);
+}
+
 static void slot_start(Slot *slot, Arena *arena, Job *job) {
     Error error;
     *slot = (Slot){.output = {.arena = arena}, .started = clock_now()};
     job->output = "";
     job->failure = NULL;
-    if (start(&slot->process, &job->command, false, &error))
+    if (is_cancelled(job))
+        job->failure = "interrupted";
+    else if (start(&slot->process, &job->command, false, &error))
         slot->job = job;
     else
         job->failure = arena_string(arena, error.message);
@@ -194,17 +200,30 @@ static bool has_exited(const Process *process) {
     return waitid(P_PID, (id_t)process->id, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid;
 }
 
+// A compiler that is asked to end removes its temporary files.
+static void ask_to_end(const Process *process) {
+    kill(-process->id, SIGTERM);
+    for (int i = 0; i < GRACE_MILLISECONDS && !has_exited(process); i++)
+        poll(NULL, 0, 1);
+}
+
 static void slot_update(Slot *slot, Arena *arena) {
     Job *job = slot->job;
     bool exited = has_exited(&slot->process);
     slot_read(slot);
     job->seconds = clock_now() - slot->started;
-    if (!exited && (job->time_limit <= 0 || job->seconds < job->time_limit))
-        return;
+    if (!exited) {
+        if (is_cancelled(job))
+            job->failure = "interrupted";
+        else if (job->time_limit > 0 && job->seconds >= job->time_limit)
+            job->failure = arena_format(arena, "not done after %.3g s", job->time_limit);
+        else
+            return;
+        ask_to_end(&slot->process);
+    }
     Error ending;
-    if (!finish(&slot->process, &ending))
-        job->failure = exited ? arena_string(arena, ending.message)
-                              : arena_format(arena, "not done after %.3g s", job->time_limit);
+    if (!finish(&slot->process, &ending) && exited)
+        job->failure = arena_string(arena, ending.message);
     job->output = text_string(&slot->output);
     slot->job = NULL;
 }

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/list.h"
 
+#include <stdatomic.h>
 #include <sys/types.h>
 
 typedef List(const char *) Words;
@@ -19,7 +20,8 @@ Words words_split(Arena *arena, const char *text);
 // A command that runs to its end, with no input.
 typedef struct {
     Words command;
-    double time_limit; // seconds; 0 for none
+    double time_limit;               // seconds; 0 for none
+    const atomic_bool *is_cancelled; // once it is set the job is ended, or not started; may be NULL
 
     const char *failure; // NULL after exit status 0; else why not: "exit status 1"
     const char *output;  // standard output and standard error together; at most the first 64 KiB

@@ -1,6 +1,5 @@
 #include "measure/batch.h"
 
-#include "base/clock.h"
 #include "base/embedded.h"
 #include "base/file.h"
 #include "base/number.h"
@@ -33,9 +32,9 @@ typedef List(Unit) UnitList;
 
 typedef struct {
     Arena *arena;
-    const Toolchain *toolchain;
+    Toolchain toolchain;
     const char *folder;
-    double deadline;
+    Cutoff cutoff;
     int files;
 } Batch;
 
@@ -58,7 +57,7 @@ static UnitList share_out(const Batch *batch, Candidate *candidates, int count) 
     }
     qsort(pieces, (size_t)count, sizeof *pieces, longest_first);
 
-    UnitList units = {.count = (int)min_of(count, batch->toolchain->jobs)};
+    UnitList units = {.count = (int)min_of(count, batch->toolchain.jobs)};
     units.at = arena_array(batch->arena, Unit, units.count);
     for (int i = 0; i < count; i++) {
         Unit *lightest = units.at;
@@ -82,7 +81,7 @@ static bool prepare(Batch *batch, const Unit *unit, Build *build, Error *error) 
         .kind = BUILD_LIBRARY,
         .output = arena_format(arena, "%s.so", stem),
         .time_limit = fmin(SECONDS_PER_KERNEL * unit->pieces.count,
-                           fmax(batch->deadline - clock_now(), 1e-3)),
+                           fmax(cutoff_seconds_left(batch->cutoff), 1e-3)),
     };
     words_add_all(arena, &build->flags, isa->flags);
     words_add_all(arena, &build->flags, emit_flags);
@@ -99,7 +98,8 @@ static void settle(const Batch *batch, const Unit *unit, const Build *build, Uni
         if (!build->failure) {
             piece->candidate->library = build->output;
         } else if (unit->pieces.count == 1) {
-            piece->candidate->failure = clock_now() < batch->deadline ? build->failure : NULL;
+            piece->candidate->failure =
+                cutoff_seconds_left(batch->cutoff) > 0 ? build->failure : NULL;
         } else {
             Unit alone = {0};
             unit_add(batch->arena, &alone, *piece);
@@ -109,10 +109,11 @@ static void settle(const Batch *batch, const Unit *unit, const Build *build, Uni
 }
 
 bool batch_build(Arena *arena, const Toolchain *toolchain, const char *folder,
-                 Candidate *candidates, int count, double deadline, Error *error) {
-    Batch batch = {.arena = arena, .toolchain = toolchain, .folder = folder, .deadline = deadline};
+                 Candidate *candidates, int count, Cutoff cutoff, Error *error) {
+    Batch batch = {.arena = arena, .toolchain = *toolchain, .folder = folder, .cutoff = cutoff};
+    batch.toolchain.is_cancelled = cutoff.is_interrupted;
     UnitList waiting = share_out(&batch, candidates, count);
-    for (int next = 0; next < waiting.count && clock_now() < deadline;) {
+    for (int next = 0; next < waiting.count && cutoff_seconds_left(cutoff) > 0;) {
         int running = (int)min_of(waiting.count - next, toolchain->jobs);
         const Unit *units = arena_copy(arena, waiting.at + next, sizeof(Unit) * (size_t)running);
         Build *builds = arena_array(arena, Build, running);
@@ -120,7 +121,7 @@ bool batch_build(Arena *arena, const Toolchain *toolchain, const char *folder,
             if (!prepare(&batch, &units[i], &builds[i], error))
                 return false;
         Error each_build_says;
-        toolchain_build(arena, toolchain, builds, running, &each_build_says);
+        toolchain_build(arena, &batch.toolchain, builds, running, &each_build_says);
         for (int i = 0; i < running; i++)
             settle(&batch, &units[i], &builds[i], &waiting);
         next += running;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lower/kernel.h"
+#include "measure/cutoff.h"
 #include "measure/toolchain.h"
 
 typedef struct {
@@ -15,7 +16,7 @@ typedef struct {
 bool batch_write_headers(Arena *arena, const char *folder, Error *error);
 
 // Builds into `folder`, which must be just below the one with the headers, and gives up at
-// `deadline`. Kernels share a library where they can, because starting the compiler and the linker
+// the cutoff. Kernels share a library where they can, because starting the compiler and the linker
 // costs as much as a small kernel.
 bool batch_build(Arena *arena, const Toolchain *toolchain, const char *folder,
-                 Candidate *candidates, int count, double deadline, Error *error);
+                 Candidate *candidates, int count, Cutoff cutoff, Error *error);

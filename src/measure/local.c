@@ -1,6 +1,5 @@
 #include "measure/local.h"
 
-#include "base/clock.h"
 #include "base/file.h"
 #include "measure/check.h"
 #include "schedule/cost.h"
@@ -79,7 +78,7 @@ static bool local_build(Measurer *measurer, Trial *trials, int count, Error *err
     }
     if (!folder_make(local->batch_folder, error) ||
         !batch_build(arena, local->setup.toolchain, local->batch_folder, local->candidates, count,
-                     local->setup.cutoff.deadline, error))
+                     local->setup.cutoff, error))
         return false;
     for (int i = 0; i < count; i++)
         if (local->candidates[i].failure)

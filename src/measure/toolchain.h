@@ -4,9 +4,10 @@
 #include "base/process.h"
 
 typedef struct {
-    Words command;        // "ccache gcc -m64" is three words
-    const char *identity; // the first line of its --version, for records
-    int jobs;             // how many run at once: the cores that this process may use
+    Words command;                   // "ccache gcc -m64" is three words
+    const char *identity;            // the first line of its --version, for records
+    int jobs;                        // how many run at once: the cores that this process may use
+    const atomic_bool *is_cancelled; // once it is set, builds fail at once; NULL at first
 } Toolchain;
 
 // `command` may be NULL for $CC, or else the first of cc, gcc and clang that runs.

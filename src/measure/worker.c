@@ -1,6 +1,5 @@
 #include "measure/worker.h"
 
-#include "base/clock.h"
 #include "base/embedded.h"
 #include "base/file.h"
 #include "base/number.h"
@@ -12,12 +11,6 @@
 #define GLANCE_SECONDS 0.05
 
 static const Cutoff never = {INFINITY, NULL};
-
-double cutoff_seconds_left(Cutoff cutoff) {
-    if (cutoff.is_interrupted && atomic_load(cutoff.is_interrupted))
-        return 0;
-    return cutoff.deadline - clock_now();
-}
 
 static bool build_program(Arena *arena, const Toolchain *toolchain, const char *folder,
                           const char *program, Error *error) {

@@ -4,19 +4,10 @@
 // So a whole conversation is written as straight code, and `trouble` is looked at once.
 #pragma once
 
+#include "measure/cutoff.h"
 #include "measure/toolchain.h"
 #include "measure/trial.h"
 #include "runtime/worker.h"
-
-#include <stdatomic.h>
-
-// When measuring must end.
-typedef struct {
-    double deadline;                   // by clock_now; may be infinite
-    const atomic_bool *is_interrupted; // may be NULL
-} Cutoff;
-
-double cutoff_seconds_left(Cutoff cutoff);
 
 typedef struct {
     Words command;

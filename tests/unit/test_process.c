@@ -3,6 +3,7 @@
 #include "support/test.h"
 
 #include <dlfcn.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -75,6 +76,27 @@ static void a_time_limit_ends_the_whole_group(void **state) {
     arena_destroy(arena);
 }
 
+static atomic_bool is_cancelled;
+
+static void cancel(int number) {
+    (void)number;
+    is_cancelled = true;
+}
+
+static void cancelled_jobs_end_or_never_start(void **state) {
+    (void)state;
+    Arena *arena = arena_create();
+    signal(SIGUSR1, cancel);
+    Job jobs[] = {shell(arena, "kill -USR1 $PPID; sleep 600 & wait", NULL),
+                  shell(arena, "echo started", NULL)};
+    jobs[0].is_cancelled = jobs[1].is_cancelled = &is_cancelled;
+    assert_false(process_run(arena, jobs, 2, 1));
+    assert_string_equal(jobs[0].failure, "interrupted");
+    assert_string_equal(jobs[1].failure, "interrupted");
+    assert_string_equal(jobs[1].output, "");
+    arena_destroy(arena);
+}
+
 static void a_conversation_survives_the_childs_end(void **state) {
     (void)state;
     Arena *arena = arena_create();
@@ -139,6 +161,7 @@ int main(void) {
         cmocka_unit_test(jobs_report_how_they_ended),
         cmocka_unit_test(jobs_run_at_once),
         cmocka_unit_test(a_time_limit_ends_the_whole_group),
+        cmocka_unit_test(cancelled_jobs_end_or_never_start),
         cmocka_unit_test(a_conversation_survives_the_childs_end),
         cmocka_unit_test(a_missing_compiler_is_named),
         cmocka_unit_test(the_compiler_may_be_several_words),

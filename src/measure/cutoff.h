@@ -1,0 +1,17 @@
+// When measuring must end.
+#pragma once
+
+#include "base/clock.h"
+
+#include <stdatomic.h>
+
+typedef struct {
+    double deadline;                   // by clock_now; may be infinite
+    const atomic_bool *is_interrupted; // may be NULL
+} Cutoff;
+
+static inline double cutoff_seconds_left(Cutoff cutoff) {
+    if (cutoff.is_interrupted && atomic_load(cutoff.is_interrupted))
+        return 0;
+    return cutoff.deadline - clock_now();
+}
