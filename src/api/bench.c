@@ -65,7 +65,7 @@ static bool time_runs(Bench *bench, Error *error) {
         if (!time_run(bench, NULL, &seconds, error))
             return false;
     }
-    for (double now = clock_now(); wants_more(bench, (now - start) / budget); now = clock_now()) {
+    while (wants_more(bench, (clock_now() - start) / budget)) {
         double *steps = bench->options->profile
                             ? arena_array(bench->arena, double, bench->info->step_count)
                             : NULL;
@@ -74,6 +74,7 @@ static bool time_runs(Bench *bench, Error *error) {
         list_push(bench->arena, &bench->seconds, seconds);
         if (steps)
             list_push(bench->arena, &bench->steps, steps);
+        double now = clock_now();
         if (now - told > 0.25) {
             options_progress(bench->options, (now - start) / budget, "timing: %.3f ms",
                              1e3 * seconds);

@@ -8,7 +8,7 @@
 
 typedef struct {
     Arena *arena;
-    const Toolchain *toolchain;
+    Toolchain *toolchain;
     const Assembly *assembly;
     SourceList sources;
     const char *folder;
@@ -103,6 +103,7 @@ Tree *build_folder(const Blueprint *blueprint, const char *folder, bool is_stand
     Tree *manifest = NULL;
     if (package_check_name(blueprint->name, error) &&
         (builder.toolchain = toolchain_find(builder.arena, NULL, error))) {
+        builder.toolchain->is_cancelled = blueprint->is_cancelled;
         Assembly *assembly = assembly_create(blueprint);
         builder.assembly = assembly;
         builder.sources = sources_create(builder.arena, assembly, is_standalone);
