@@ -1,5 +1,7 @@
 #include "search/evolve.h"
 
+#include "search/coverage.h"
+
 #include <math.h>
 
 // Ansor breeds 2,048 at a time and then measures for a minute. Here a round is measured in a
@@ -26,7 +28,7 @@ static Schedule descend(const Study *study, Estimate start, Random *random) {
     return start.schedule;
 }
 
-// Each algorithm is a space of its own, and a mutation lands at a poor point of another. So each
+// Each algorithm is a space of its own, which mutations do not leave. So each
 // gets a few local optima of the analytic model, found from the cheapest of some random schedules.
 static void find_seeds(Study *study, Random *random) {
     list_push(study->arena, &study->seeds, study->analytic);
@@ -54,6 +56,8 @@ typedef struct {
     Population *population;
     Map members;
     int scored;
+    Coverage coverage;
+    double *fitness;  // for each member: its score and its bonus
     float *surprises; // for each observation: its measured score less the model's
 } Evolution;
 
@@ -106,6 +110,8 @@ static bool score_newcomers(Evolution *evolution, Error *error) {
         } else {
             population->scores[i] += nearby_surprise(evolution, &population->schedules[i]);
         }
+        evolution->fitness[i] =
+            population->scores[i] + coverage_bonus(&evolution->coverage, &population->schedules[i]);
     }
     return true;
 }
@@ -113,11 +119,11 @@ static bool score_newcomers(Evolution *evolution, Error *error) {
 // Scores that matter lie within a tenth of each other, too close for chances in proportion to them
 // to tell apart. So a parent is the best of a few drawn at random.
 static const Schedule *draw_parent(const Evolution *evolution, Random *random) {
-    const float *scores = evolution->population->scores;
+    const double *fitness = evolution->fitness;
     int64_t parent = random_below(random, evolution->scored);
     for (int i = 0; i < 7; i++) {
         int64_t rival = random_below(random, evolution->scored);
-        parent = scores[rival] > scores[parent] ? rival : parent;
+        parent = fitness[rival] > fitness[parent] ? rival : parent;
     }
     return &evolution->population->schedules[parent];
 }
@@ -133,6 +139,8 @@ bool evolve(Arena *arena, Study *study, const CostModel *model, Random *random,
                            .model = model,
                            .population = population,
                            .members = {.arena = arena},
+                           .coverage = coverage_of(study),
+                           .fitness = arena_array(arena, double, capacity),
                            .surprises = arena_array(arena, float, MOST_OBSERVATIONS)};
     list_each (seen, study->observations)
         admit(&evolution, seen->schedule);
