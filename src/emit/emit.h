@@ -3,8 +3,8 @@
 
 #include "lower/kernel.h"
 
-// The first lines of a file of kernels. They include "call.h" and "vector.h", which must be on the
-// include path: emit_headers names every embedded file that is needed there.
+// The first lines of a file of kernels. They include the embedded files in emit_headers, which
+// must be on the include path.
 void emit_prelude(Text *text, const InstructionSet *isa);
 extern const char *const emit_headers[]; // ends with NULL
 

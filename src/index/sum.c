@@ -91,9 +91,9 @@ static bool is_constant_mod(const Index *atom) {
 
 static bool has_unit_term(const Index *index, const Index *atom) {
     for (int i = 0; i < index->term_count; i++)
-        if (index->terms[i].atom == atom && index->terms[i].factor == 1)
+        if (index_compare(index->terms[i].atom, atom) == 0 && index->terms[i].factor == 1)
             return true;
-    return index == atom;
+    return index_compare(index, atom) == 0;
 }
 
 // What c * high + x % c comes to when `high` is x / c, or (x / c + y) % d. Otherwise NULL.
@@ -101,7 +101,7 @@ static const Index *join_digits(Pool *pool, const Index *high, const Index *low)
     const Index *x = low->left;
     int64_t c = low->right->constant;
     const Index *quotient = index_over(pool, x, c);
-    if (high == quotient)
+    if (index_compare(high, quotient) == 0)
         return x;
     if (!is_constant_mod(high) || !has_unit_term(high->left, quotient))
         return NULL;

@@ -5,7 +5,7 @@
 
 #include "schedule/schedule.h"
 
-// Counts are for one call of the task, over all threads.
+// Counts are for the slowest thread in one call of the task.
 typedef struct {
     double operations;     // vector arithmetic instructions
     double loads;          // instructions that read memory
@@ -20,8 +20,8 @@ typedef struct {
     double l2_traffic;     // bytes into L1
     double l3_traffic;     // bytes into L2
     double weight_traffic; // bytes of constants read from beyond L2
-    double compute_cycles; // of the slowest thread, without waiting for memory
-    double cycles;         // of the slowest thread
+    double compute_cycles; // without waiting for memory
+    double cycles;
 } StageCost;
 
 typedef struct {

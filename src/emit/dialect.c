@@ -1,0 +1,200 @@
+#include "emit/dialect.h"
+
+#include <assert.h>
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+static const char *const ELEMENT_TYPES[] = {
+    [TYPE_F32] = "float",     [TYPE_F64] = "double",   [TYPE_F16] = "uint16_t",
+    [TYPE_BF16] = "uint16_t", [TYPE_I8] = "int8_t",    [TYPE_I16] = "int16_t",
+    [TYPE_I32] = "int32_t",   [TYPE_I64] = "int64_t",  [TYPE_U8] = "uint8_t",
+    [TYPE_U16] = "uint16_t",  [TYPE_U32] = "uint32_t", [TYPE_U64] = "uint64_t",
+    [TYPE_BOOL] = "uint8_t",
+};
+
+// Patterns for floats, vectors, integers, and signed integers where they differ. A float or vector
+// operation without one is a function by its name. Integers wrap by way of uint64_t.
+static const struct {
+    const char *real, *vector, *whole, *negative;
+} OPERATIONS[OP_COUNT] = {
+    [OP_NEG] = {"-$a", "-$a", "($T)-(uint64_t)$a"},
+    [OP_ABS] = {NULL, NULL, "$a", "($T)($a < 0 ? -(uint64_t)$a : (uint64_t)$a)"},
+    [OP_NOT] = {NULL, "~$a", "($T)~$a"},
+    [OP_ADD] = {"$a + $b", "$a + $b", "($T)((uint64_t)$a + (uint64_t)$b)"},
+    [OP_SUB] = {"$a - $b", "$a - $b", "($T)((uint64_t)$a - (uint64_t)$b)"},
+    [OP_MUL] = {"$a * $b", "$a * $b", "($T)((uint64_t)$a * (uint64_t)$b)"},
+    [OP_DIV] = {"$a / $b", "$a / $b", "$b ? $a / $b : 0",
+                "$b == -1 ? ($T)-(uint64_t)$a : $b ? $a / $b : 0"},
+    [OP_REM] = {NULL, NULL, "$b ? $a % $b : 0", "$b && $b != -1 ? $a % $b : 0"},
+    [OP_MIN] = {"$a < $b || $a != $a ? $a : $b", NULL, "$a < $b ? $a : $b"},
+    [OP_MAX] = {"$a > $b || $a != $a ? $a : $b", NULL, "$a > $b ? $a : $b"},
+    [OP_AND] = {NULL, "$a & $b", "$a & $b"},
+    [OP_OR] = {NULL, "$a | $b", "$a | $b"},
+    [OP_XOR] = {NULL, "$a ^ $b", "$a ^ $b"},
+    [OP_SHL] = {NULL, NULL, "(uint64_t)$b < 64 ? ($T)((uint64_t)$a << $b) : 0"},
+    [OP_SHR] = {NULL, NULL, "(uint64_t)$b < 64 ? ($T)((uint64_t)$a >> $b) : 0"},
+    [OP_EQ] = {"$a == $b", "$a == $b", "$a == $b"},
+    [OP_LT] = {"$a < $b", "$a < $b", "$a < $b"},
+    [OP_LE] = {"$a <= $b", "$a <= $b", "$a <= $b"},
+    [OP_SELECT] = {NULL, NULL, "$a ? $b : $c"},
+    [OP_FMA] = {"$a * $b + $c"},
+};
+
+const char *spell_element_type(Type type) {
+    return ELEMENT_TYPES[type];
+}
+
+const char *spell_value_type(const Value *value) {
+    if (value->is_vector)
+        return value->type == TYPE_BOOL ? "kt_mask" : "kt_vector";
+    return type_is_half(value->type)  ? "float"
+           : value->type == TYPE_BOOL ? "_Bool"
+                                      : ELEMENT_TYPES[value->type];
+}
+
+void spell_value(Text *text, const Value *value) {
+    text_format(text, "%c%d", value->is_vector ? 'v' : 's', value->number);
+}
+
+void spell_literal(Text *text, Type type, Scalar literal) {
+    if (!type_is_float(type)) {
+        text_format(text, literal.i < 0 ? "(int64_t)%" PRIu64 "U" : "%" PRIu64,
+                    (uint64_t)literal.i);
+    } else if (!isfinite(literal.f)) {
+        text_add(text, isnan(literal.f) ? "__builtin_nanf(\"\")"
+                       : literal.f > 0  ? "__builtin_inff()"
+                                        : "-__builtin_inff()");
+    } else {
+        size_t start = text->size;
+        text_add_number(text, literal.f, type == TYPE_F64 ? 17 : 9);
+        text_add(text, strpbrk(text->bytes + start, ".e") ? "" : ".0");
+        text_add(text, type == TYPE_F64 ? "" : "F");
+    }
+}
+
+static void spell_sum(Text *text, const Index *sum) {
+    for (int i = 0; i < sum->term_count; i++) {
+        int64_t factor = sum->terms[i].factor;
+        text_add(text, factor < 0 ? (i ? " - " : "-") : (i ? " + " : ""));
+        if (factor != 1 && factor != -1)
+            text_format(text, "%" PRId64 " * ", imaxabs(factor));
+        spell_index(text, sum->terms[i].atom);
+    }
+    if (sum->constant)
+        text_format(text, " %c %" PRId64, sum->constant < 0 ? '-' : '+', imaxabs(sum->constant));
+}
+
+static void spell_pair(Text *text, const char *open, const char *middle, const Index *index) {
+    text_format(text, "%s(", open);
+    spell_index(text, index->left);
+    text_format(text, ")%s(", middle);
+    spell_index(text, index->right);
+    text_add(text, "))");
+}
+
+// C's own division serves where the dividend cannot be negative, and is cheapest when unsigned.
+void spell_index(Text *text, const Index *index) {
+    bool is_natural = index->left && index->left->min >= 0;
+    switch (index->kind) {
+    case INDEX_CONSTANT: text_format(text, "%" PRId64, index->constant); break;
+    case INDEX_VARIABLE: text_add(text, index->name); break;
+    case INDEX_SUM: spell_sum(text, index); break;
+    case INDEX_PRODUCT: spell_pair(text, "(", " * ", index); break;
+    case INDEX_MIN: spell_pair(text, "kt_min(", ", ", index); break;
+    case INDEX_MAX: spell_pair(text, "kt_max(", ", ", index); break;
+    case INDEX_DIV:
+        spell_pair(text, is_natural ? "(int64_t)((uint64_t)" : "kt_floor_div(",
+                   is_natural ? " / " : ", ", index);
+        break;
+    case INDEX_MOD:
+        spell_pair(text, is_natural ? "(int64_t)((uint64_t)" : "kt_floor_mod(",
+                   is_natural ? " % " : ", ", index);
+        break;
+    }
+}
+
+void spell_condition(Text *text, const Index *condition) {
+    if (condition->kind == INDEX_MIN) {
+        spell_condition(text, condition->left);
+        text_add(text, " && ");
+        spell_condition(text, condition->right);
+    } else {
+        spell_index(text, condition);
+        text_add(text, " >= 0");
+    }
+}
+
+static const char *cast_pattern(Type from, Type to) {
+    if (type_is_half(to))
+        return "kt_from_$h(kt_to_$h((float)$a))";
+    if (!type_is_float(from) || type_is_float(to) || to == TYPE_BOOL)
+        return "($T)$a";
+    return to == TYPE_U64 ? "$a >= 0x1p64 ? UINT64_MAX : $a >= 0x1p63 ? (uint64_t)$a : "
+                            "(uint64_t)kt_truncate($a)"
+                          : "($T)kt_truncate($a)";
+}
+
+static const char *operation_pattern(const Statement *statement) {
+    Op op = statement->op;
+    Type from = statement->args[0]->type;
+    int arity = op_arity(op);
+    if (statement->result->is_vector)
+        return OPERATIONS[op].vector ? OPERATIONS[op].vector
+               : arity == 1          ? "kt_v$o($a)"
+               : arity == 2          ? "kt_v$o($a, $b)"
+                                     : "kt_v$o($a, $b, $c)";
+    if (op == OP_CAST)
+        return cast_pattern(from, statement->result->type);
+    if (op == OP_NOT && from == TYPE_BOOL)
+        return "!$a";
+    if (!type_is_float(from))
+        return type_is_signed(from) && OPERATIONS[op].negative ? OPERATIONS[op].negative
+                                                               : OPERATIONS[op].whole;
+    if (OPERATIONS[op].real)
+        return OPERATIONS[op].real;
+    if (from == TYPE_F64)
+        return arity == 1 ? "__builtin_$o($a)" : "__builtin_$o($a, $b)";
+    return arity == 1 ? "__builtin_$of($a)" : "__builtin_$of($a, $b)";
+}
+
+void spell_operation(Text *text, const Statement *statement) {
+    spell(text, operation_pattern(statement), statement);
+}
+
+static void spell_part(Text *text, char part, const Statement *statement) {
+    const Address *address = &statement->address;
+    switch (part) {
+    case 'r': spell_value(text, statement->result); break;
+    case 'T': text_add(text, spell_value_type(statement->result)); break;
+    case 'i': spell_index(text, statement->index); break;
+    case 'v': spell_index(text, statement->variable); break;
+    case 'f': spell_index(text, statement->first); break;
+    case 's': text_format(text, "%" PRId64, address->stride); break;
+    case 'o': text_add(text, op_name(statement->op)); break;
+    case 'h':
+        text_add(text,
+                 type_name(address->buffer ? address->buffer->type : statement->result->type));
+        break;
+    case 'p':
+        text_format(text, "%s[", address->buffer->name);
+        spell_index(text, address->offset);
+        text_add(text, "]");
+        break;
+    case 'n':
+        if (address->count)
+            spell_index(text, address->count);
+        else
+            text_add(text, "KT_LANES");
+        break;
+    default: assert(part >= 'a' && part <= 'c'); spell_value(text, statement->args[part - 'a']);
+    }
+}
+
+void spell(Text *text, const char *pattern, const Statement *statement) {
+    for (const char *mark; (mark = strchr(pattern, '$')); pattern = mark + 2) {
+        text_add_bytes(text, pattern, (size_t)(mark - pattern));
+        spell_part(text, mark[1], statement);
+    }
+    text_add(text, pattern);
+}

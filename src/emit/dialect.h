@@ -1,0 +1,22 @@
+// Inside emit/: how the pieces of a statement are spelled in C.
+#pragma once
+
+#include "lower/loops.h"
+
+const char *spell_element_type(Type type);
+const char *spell_value_type(const Value *value);
+
+void spell_value(Text *text, const Value *value);
+void spell_literal(Text *text, Type type, Scalar literal);
+void spell_index(Text *text, const Index *index);
+void spell_condition(Text *text, const Index *condition);
+
+// The right side of a DO_APPLY.
+void spell_operation(Text *text, const Statement *statement);
+
+// Adds `pattern`, with these parts of the statement in place of each $ and the letter after it:
+//   a b c  its operands        r  its result         T  the result's type
+//   i      its index           v  its variable       f  where its loop starts
+//   p      its address         s  the stride         n  the count of lanes
+//   o      the name of its op  h  the name of the element type that it loads, stores or casts to
+void spell(Text *text, const char *pattern, const Statement *statement);

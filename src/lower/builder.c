@@ -1,0 +1,129 @@
+#include "lower/builder.h"
+
+#include <assert.h>
+
+struct Scope {
+    Scope *parent;
+    Block *block;
+    Statement *opener; // NULL for a scope that only limits what is remembered
+    Map known;
+};
+
+static void open_scope(Builder *builder, Statement *opener, Block *block) {
+    Scope *scope = arena_new(builder->pool->arena, Scope);
+    *scope = (Scope){builder->scope, block, opener, {.arena = builder->pool->arena}};
+    builder->scope = scope;
+}
+
+Builder builder_create(Pool *pool, int lanes) {
+    Builder builder = {.pool = pool, .lanes = lanes};
+    builder.storage = builder.lane_counts = builder.lane_of = (Map){.arena = pool->arena};
+    return builder;
+}
+
+Phase *builder_start_phase(Builder *builder) {
+    Phase *phase = builder->phase = arena_new(builder->pool->arena, Phase);
+    phase->thread = index_variable(builder->pool, "thread", 0, INT16_MAX - 1);
+    phase->threads = index_variable(builder->pool, "threads", 1, INT16_MAX);
+    builder->scope = NULL;
+    builder->names = 0;
+    open_scope(builder, NULL, &phase->body);
+    return phase;
+}
+
+static void note_buffer(Builder *builder, const Buffer *buffer) {
+    list_each (known, builder->phase->buffers)
+        if (*known == buffer)
+            return;
+    list_push(builder->pool->arena, &builder->phase->buffers, buffer);
+}
+
+Statement *build(Builder *builder, Statement statement) {
+    Statement *copy = arena_copy(builder->pool->arena, &statement, sizeof statement);
+    list_push(builder->pool->arena, builder->scope->block, copy);
+    if (statement.address.buffer)
+        note_buffer(builder, statement.address.buffer);
+    return copy;
+}
+
+const Value *build_value(Builder *builder, Type type, bool is_vector, Statement statement) {
+    assert(!is_vector || type == TYPE_F32 || type == TYPE_BOOL);
+    Value value = {builder->names++, type, is_vector};
+    statement.result = arena_copy(builder->pool->arena, &value, sizeof value);
+    return build(builder, statement)->result;
+}
+
+const Index *build_variable(Builder *builder, const char *name, int64_t min, int64_t max) {
+    name = arena_format(builder->pool->arena, "%s%d", name, builder->names++);
+    return index_variable(builder->pool, name, min, max);
+}
+
+const Index *build_let(Builder *builder, const char *name, const Index *index) {
+    if (index->size <= 1 && (index->kind != INDEX_SUM || index->terms[0].factor == 1))
+        return index;
+    const Index *variable = builder_recall(builder, index);
+    if (!variable) {
+        variable = build_variable(builder, name, index->min, index->max);
+        build(builder, (Statement){DO_LET, .variable = variable, .index = index});
+        builder_remember(builder, index, variable);
+    }
+    return variable;
+}
+
+void build_range(Builder *builder, const Index *variable, const Index *first, const Index *end) {
+    Statement *loop =
+        build(builder, (Statement){DO_FOR, .variable = variable, .first = first, .index = end});
+    open_scope(builder, loop, &loop->body);
+}
+
+const Index *build_for(Builder *builder, const char *name, const Index *count, int64_t most) {
+    const Index *zero = index_constant(builder->pool, 0);
+    if (most <= 1) {
+        build_if(builder, index_plus(builder->pool, count, -1));
+        return zero;
+    }
+    const Index *variable = build_variable(builder, name, 0, most - 1);
+    build_range(builder, variable, zero, count);
+    return variable;
+}
+
+void build_if(Builder *builder, const Index *condition) {
+    Statement *branch = condition && !index_always(condition)
+                            ? build(builder, (Statement){DO_IF, .index = condition})
+                            : NULL;
+    open_scope(builder, branch, branch ? &branch->body : builder->scope->block);
+}
+
+void build_else(Builder *builder) {
+    Statement *branch = builder->scope->opener;
+    assert(branch && branch->action == DO_IF);
+    build_end(builder);
+    open_scope(builder, branch, &branch->otherwise);
+}
+
+void build_end(Builder *builder) {
+    builder->scope = builder->scope->parent;
+}
+
+const void *builder_recall(const Builder *builder, const void *key) {
+    const void *known = NULL;
+    for (const Scope *scope = builder->scope; scope && !known; scope = scope->parent)
+        known = map_get(&scope->known, key);
+    return known;
+}
+
+void builder_remember(Builder *builder, const void *key, const void *known) {
+    map_put(&builder->scope->known, key, known);
+}
+
+const Index *build_lane(Builder *builder, const Index *count) {
+    if (index_is(count, 1))
+        return index_constant(builder->pool, 0);
+    const Index *lane = builder_recall(builder, &count->constant);
+    if (!lane) {
+        lane = build_variable(builder, "lane", 0, count->max - 1);
+        map_put(&builder->lane_counts, lane, count);
+        builder_remember(builder, &count->constant, lane); // `count` itself keys its DO_LET
+    }
+    return lane;
+}

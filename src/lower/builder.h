@@ -1,0 +1,79 @@
+// Inside lower/: appending statements to a phase, and turning expressions into them.
+//
+// An expression is computed once in each scope, so a register tile needs no bookkeeping of its own:
+// the loads that its points have in common are the same expression.
+#pragma once
+
+#include "lower/loops.h"
+
+// Where a tensor is: element `position` is at (position - origin) . strides.
+typedef struct {
+    const Buffer *buffer;
+    Indices origin, strides;
+    bool is_padded; // whole vectors may be read past the end of a row
+} Storage;
+
+typedef struct Scope Scope;
+
+typedef struct {
+    Pool *pool;
+    int lanes;
+    Phase *phase;
+    Scope *scope;
+    Map storage;     // Tensor to Storage
+    Map lane_counts; // each lane variable to its number of lanes
+    Map lane_of;     // each expression to the lane variable that it uses, or to itself
+    bool is_by_lane; // inside a loop over the lanes, where everything is a scalar
+    int names;
+} Builder;
+
+Builder builder_create(Pool *pool, int lanes);
+Phase *builder_start_phase(Builder *builder);
+
+Statement *build(Builder *builder, Statement statement);
+const Value *build_value(Builder *builder, Type type, bool is_vector, Statement statement);
+const Index *build_variable(Builder *builder, const char *name, int64_t min, int64_t max);
+
+// A variable that holds `index`, or `index` itself when it is as simple.
+const Index *build_let(Builder *builder, const char *name, const Index *index);
+
+// Each of these opens a scope that build_end closes. A loop that runs once, or a condition that
+// always holds, leaves no statement. `most` bounds `count`.
+const Index *build_for(Builder *builder, const char *name, const Index *count, int64_t most);
+void build_range(Builder *builder, const Index *variable, const Index *first, const Index *end);
+void build_if(Builder *builder, const Index *condition); // NULL always holds
+void build_else(Builder *builder);
+void build_end(Builder *builder);
+
+// What the open scopes know about an expression or an index.
+const void *builder_recall(const Builder *builder, const void *key);
+void builder_remember(Builder *builder, const void *key, const void *known);
+
+// A variable that stands for the lanes [0, count). An expression that uses it is a vector.
+const Index *build_lane(Builder *builder, const Index *count);
+
+bool builder_is_vector(Builder *builder, const Expr *expr);
+
+Address build_address(Builder *builder, const Expr *load);
+
+// A variable that holds the int64 `position`, once it is checked against `extent`.
+const Index *build_lookup(Builder *builder, const Expr *position, const Index *extent);
+
+const Value *build_expr(Builder *builder, const Expr *expr);
+const Value *build_as(Builder *builder, const Expr *expr, bool is_vector);
+const Value *build_apply(Builder *builder, Op op, Type type, const Value *a, const Value *b,
+                         const Value *c);
+
+// A value that may be assigned, starting from the identity of `op`.
+const Value *build_total(Builder *builder, Op op, Type type, bool is_vector);
+void build_assign(Builder *builder, const Value *total, const Value *value);
+
+// total = op(total, term), fused where the term is a product.
+void build_accumulate(Builder *builder, Op op, const Value *total, const Expr *term);
+
+// The same in the first `count` lanes alone.
+void build_accumulate_lanes(Builder *builder, Op op, const Value *total, const Expr *term,
+                            const Index *count);
+
+// Stores `value` where the expression `place`, a load, would read.
+void build_store(Builder *builder, const Expr *place, const Expr *value);

@@ -1,0 +1,72 @@
+// Loops: the last IR. Statements in blocks, on scalars and vectors, with flat addresses. Nothing in
+// it is left to decide, and nothing in it belongs to one dialect.
+#pragma once
+
+#include "compute/expr.h"
+
+typedef enum { BUFFER_ARGUMENT, BUFFER_SHARED, BUFFER_SCRATCH } BufferHome;
+
+typedef struct {
+    const char *name;
+    Type type;
+    BufferHome home;
+    size_t place; // the argument's number, or a byte offset
+} Buffer;
+
+// A register. Vectors are float32, or bool for a mask, and have the instruction set's lanes.
+typedef struct {
+    int number;
+    Type type;
+    bool is_vector;
+} Value;
+
+// The element at `offset`; for a vector, `count` elements `stride` apart. Other lanes load as zero.
+typedef struct {
+    const Buffer *buffer;
+    const Index *offset;
+    int64_t stride;
+    const Index *count; // NULL for every lane
+} Address;
+
+typedef enum {
+    // These define `result`.
+    DO_LITERAL,   // `literal`
+    DO_INDEX,     // `index`
+    DO_LOAD,      // from `address`
+    DO_APPLY,     // op(args), all scalars or all vectors
+    DO_BROADCAST, // args[0] in every lane
+    DO_EXTRACT,   // lane `index` of args[0]
+    DO_COLLAPSE,  // the lanes of args[0] combined by `op`
+    DO_MASK,      // true in the first `index` lanes
+    DO_DECLARE,   // a value that may be assigned, starting as args[0]
+
+    DO_ASSIGN,   // result = args[0]
+    DO_INSERT,   // lane `index` of result = args[0]
+    DO_STORE,    // args[0] to `address`
+    DO_PREFETCH, // toward L2, `index` bytes past `address`; it need not be valid
+    DO_FENCE,    // loads are not moved or merged across it, which keeps registers free
+    DO_LET,      // variable = index
+    DO_LOOKUP,   // variable = args[0] if that is in [0, index); else 0, and the call fails
+    DO_FOR,      // `body` for variable in [first, index)
+    DO_IF,       // `body` where the condition `index` holds, else `otherwise`
+} Action;
+
+typedef struct Statement Statement;
+typedef List(Statement *) Block;
+
+struct Statement {
+    Action action;
+    Op op;
+    const Value *result, *args[3];
+    Scalar literal;
+    const Index *variable, *first, *index;
+    Address address;
+    Block body, otherwise;
+};
+
+// What all threads run between two barriers.
+typedef struct Phase {
+    const Index *thread, *threads; // variables that the caller sets
+    List(const Buffer *) buffers;
+    Block body;
+} Phase;

@@ -1,0 +1,86 @@
+// Loops in a form for people: one statement a line, in no dialect.
+#include "lower/kernel.h"
+#include "lower/loops.h"
+
+#include <inttypes.h>
+
+static const char *const ACTIONS[] = {
+    [DO_LITERAL] = "literal",
+    [DO_INDEX] = "index",
+    [DO_LOAD] = "load",
+    [DO_APPLY] = "apply",
+    [DO_BROADCAST] = "broadcast",
+    [DO_EXTRACT] = "extract",
+    [DO_COLLAPSE] = "collapse",
+    [DO_MASK] = "mask",
+    [DO_DECLARE] = "declare",
+    [DO_ASSIGN] = "assign",
+    [DO_INSERT] = "insert",
+    [DO_STORE] = "store",
+    [DO_PREFETCH] = "prefetch",
+    [DO_FENCE] = "fence",
+    [DO_LET] = "let",
+    [DO_LOOKUP] = "lookup",
+    [DO_FOR] = "for",
+    [DO_IF] = "if",
+};
+
+static void print_index(Text *text, const char *label, const Index *index) {
+    if (index) {
+        text_add(text, label);
+        index_print(text, index);
+    }
+}
+
+static void print_value(Text *text, const char *before, const Value *value) {
+    if (value)
+        text_format(text, "%s%c%d", before, value->is_vector ? 'v' : 's', value->number);
+}
+
+static void print_statement(Text *text, const Statement *statement) {
+    print_value(text, "", statement->result);
+    text_format(text, "%s%s", statement->result ? " = " : "", ACTIONS[statement->action]);
+    if (statement->op != OP_NONE)
+        text_format(text, " %s", op_name(statement->op));
+    for (int i = 0; i < 3; i++)
+        print_value(text, " ", statement->args[i]);
+    if (statement->action == DO_LITERAL && type_is_float(statement->result->type))
+        text_format(text, " %g", statement->literal.f);
+    else if (statement->action == DO_LITERAL)
+        text_format(text, " %" PRId64, statement->literal.i);
+    const Address *address = &statement->address;
+    if (address->buffer) {
+        text_format(text, " %s", address->buffer->name);
+        print_index(text, "[", address->offset);
+        if (address->stride)
+            text_format(text, " by %" PRId64, address->stride);
+        print_index(text, " for ", address->count);
+        text_add(text, "]");
+    }
+    print_index(text, " ", statement->variable);
+    print_index(text, " from ", statement->first);
+    print_index(text,
+                statement->action == DO_LET ? " = "
+                : statement->variable       ? " below "
+                                            : " ",
+                statement->index);
+    text_add(text, statement->action == DO_IF ? " >= 0\n" : "\n");
+}
+
+static void print_block(Text *text, const Block *block, int depth) {
+    list_each (statement, *block) {
+        text_format(text, "%*s", 2 * depth, "");
+        print_statement(text, *statement);
+        print_block(text, &(*statement)->body, depth + 1);
+        if ((*statement)->otherwise.count)
+            text_format(text, "%*selse\n", 2 * depth, "");
+        print_block(text, &(*statement)->otherwise, depth + 1);
+    }
+}
+
+void kernel_print(Text *text, const Kernel *kernel) {
+    for (int i = 0; i < kernel->phases.count; i++) {
+        text_format(text, "phase %d\n", i);
+        print_block(text, &kernel->phases.at[i]->body, 1);
+    }
+}

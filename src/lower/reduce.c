@@ -1,0 +1,284 @@
+// The reduction loops inside a register tile.
+#include "base/number.h"
+#include "lower/tile.h"
+
+#include <stdlib.h>
+
+// An axis this short is written out when that decides its padding tests or removes the last loop.
+enum { SHORT_AXIS = 8, CACHE_LINE = 64 };
+
+typedef struct {
+    const Sweep *sweep;
+    const Tile *tile;
+    const Indices *steps;
+    Op op;
+    Address next_panel; // its buffer is NULL without prefetching
+    int64_t pace;       // bytes of it to fetch for each step
+} Reducer;
+
+// A place in the reduction: the summands with the outer `level` axes given their values.
+typedef struct {
+    Summands summands;
+    int level;
+    const Index *walked; // steps of those axes since the start of the pass
+} Cursor;
+
+static Pool *pool_of(const Reducer *reducer) {
+    return reducer->sweep->builder->pool;
+}
+
+// The steps that one pass takes along an axis.
+static const Index *pass_extent(const Reducer *reducer, int level) {
+    int64_t depth = level == 0 ? reducer->sweep->decided[DECIDE_DEPTH] : 0;
+    return depth ? index_constant(pool_of(reducer), depth) : reducer->steps->at[level]->extent;
+}
+
+static Cursor advance(const Reducer *reducer, const Cursor *cursor, const Index *step) {
+    Pool *pool = pool_of(reducer);
+    const Index *extent = pass_extent(reducer, cursor->level);
+    Cursor next = {.level = cursor->level + 1};
+    next.walked = index_add(pool, index_mul(pool, cursor->walked, extent), step);
+    if (cursor->level == 0)
+        step = index_add(pool, step, index_mul(pool, reducer->tile->pass, extent));
+    Map values = {.arena = pool->arena};
+    map_put(&values, reducer->steps->at[cursor->level], step);
+    list_each (each, cursor->summands) {
+        Summand summand = *each;
+        summand.condition = index_substitute(pool, summand.condition, &values);
+        if (index_never(summand.condition))
+            continue;
+        summand.term = expr_substitute(pool, summand.term, &values);
+        list_push(pool->arena, &next.summands, summand);
+    }
+    return next;
+}
+
+static bool has_part(Arena *arena, const Index *condition, const Index *part) {
+    IndexList parts = {0};
+    index_conjuncts(arena, condition, &parts);
+    list_each (each, parts)
+        if (*each == part)
+            return true;
+    return false;
+}
+
+// Takes out of the summands the tests that they all have and that the inner axes cannot change.
+static const Index *hoist_tests(const Reducer *reducer, Cursor *cursor) {
+    Pool *pool = pool_of(reducer);
+    const Index *hoisted = index_constant(pool, 0), *always = hoisted;
+    IndexList parts = {0};
+    index_conjuncts(pool->arena, cursor->summands.at[0].condition, &parts);
+    list_each (part, parts) {
+        bool is_common = true;
+        for (int i = cursor->level; i < reducer->steps->count; i++)
+            is_common &= !index_uses(*part, reducer->steps->at[i]);
+        list_each (summand, cursor->summands)
+            is_common = is_common && has_part(pool->arena, summand->condition, *part);
+        hoisted = is_common ? index_both(pool, hoisted, *part) : hoisted;
+    }
+    list_each (summand, cursor->summands) {
+        parts.count = 0;
+        index_conjuncts(pool->arena, summand->condition, &parts);
+        summand->condition = always;
+        list_each (part, parts)
+            if (!has_part(pool->arena, hoisted, *part))
+                summand->condition = index_both(pool, summand->condition, *part);
+    }
+    return hoisted;
+}
+
+static void accumulate(const Reducer *reducer, const Summands *summands) {
+    Builder *builder = reducer->sweep->builder;
+    list_each (summand, *summands) {
+        bool is_tested = !index_always(summand->condition);
+        if (is_tested)
+            build_if(builder, summand->condition);
+        build_accumulate(builder, reducer->op, summand->total, summand->term);
+        if (is_tested)
+            build_end(builder);
+    }
+}
+
+// The tiles that share a panel each fetch a slice of the next one, so memory is never in a hurry.
+static void prefetch(const Reducer *reducer, const Cursor *cursor, const Index *step,
+                     int64_t steps) {
+    Pool *pool = pool_of(reducer);
+    if (!reducer->next_panel.buffer)
+        return;
+    const Index *extent = pass_extent(reducer, cursor->level);
+    const Index *walked = index_add(pool, index_mul(pool, cursor->walked, extent), step);
+    for (int64_t ahead = 0; ahead < steps * reducer->pace; ahead += CACHE_LINE)
+        build(reducer->sweep->builder,
+              (Statement){DO_PREFETCH, .address = reducer->next_panel,
+                          .index =
+                              index_plus(pool, index_times(pool, walked, reducer->pace), ahead)});
+}
+
+static void reduce_from(const Reducer *reducer, Cursor cursor);
+
+static void write_out(const Reducer *reducer, const Cursor *cursor, const Index *first,
+                      int64_t steps) {
+    if (cursor->level + 1 == reducer->steps->count)
+        prefetch(reducer, cursor, first, steps);
+    for (int64_t i = 0; i < steps; i++) {
+        reduce_from(reducer, advance(reducer, cursor, index_plus(pool_of(reducer), first, i)));
+        if (reducer->sweep->nest->shares_data)
+            build(reducer->sweep->builder, (Statement){.action = DO_FENCE});
+    }
+}
+
+// Goes through the window by input rather than by output, so that each input is loaded once, used
+// by every row that sees it, and dropped.
+static void slide(const Reducer *reducer, const Cursor *cursor, int64_t taps) {
+    Pool *pool = pool_of(reducer);
+    const Nest *nest = reducer->sweep->nest;
+    const Expr *data = nest->reduction.data ? nest->reduction.data : nest->reduction.term;
+    int64_t by_row = 0, by_tap = 0;
+    index_stride(load_offset(pool, data), nest->stage->axes.at[nest->rows], &by_row);
+    index_stride(load_offset(pool, data), reducer->steps->at[cursor->level], &by_tap);
+    Summands all = {0};
+    for (int64_t tap = 0; tap < taps; tap++) {
+        Cursor next = advance(reducer, cursor, index_constant(pool, tap));
+        list_each (each, next.summands) {
+            Summand summand = *each;
+            summand.row = summand.row * by_row + tap * by_tap;
+            list_push(pool->arena, &all, summand);
+            for (int i = all.count - 1; i > 0 && all.at[i - 1].row > summand.row; i--) {
+                all.at[i] = all.at[i - 1];
+                all.at[i - 1] = summand;
+            }
+        }
+    }
+    accumulate(reducer, &all);
+}
+
+// The innermost axis in vectors. Each summand has `width` totals in a row.
+static void across_lanes(const Reducer *reducer, const Cursor *cursor) {
+    Builder *builder = reducer->sweep->builder;
+    Pool *pool = builder->pool;
+    int64_t width = reducer->sweep->decided[DECIDE_WIDTH];
+    const Index *extent = pass_extent(reducer, cursor->level);
+    Span span = span_create(pool, index_constant(pool, 0), extent, extent->max);
+    Runs runs = cover_columns(pool, &span, width * builder->lanes, builder->lanes);
+    list_each (run, runs) {
+        const Index *start;
+        run_open(builder, run, "step", &start);
+        for (int64_t vector = 0; vector * builder->lanes < run->size->max; vector++) {
+            const Index *left = index_plus(pool, run->size, -vector * builder->lanes);
+            const Index *count = index_min(pool, left, index_constant(pool, builder->lanes));
+            Cursor mine = {.level = cursor->level, .walked = cursor->walked};
+            for (int64_t i = vector; i < cursor->summands.count; i += width)
+                list_push(pool->arena, &mine.summands, cursor->summands.at[i]);
+            const Index *first = index_plus(pool, start, vector * builder->lanes);
+            mine = advance(reducer, &mine, index_add(pool, first, build_lane(builder, count)));
+            list_each (summand, mine.summands) {
+                build_if(builder, summand->condition);
+                build_accumulate_lanes(builder, reducer->op, summand->total, summand->term, count);
+                build_end(builder);
+            }
+        }
+        run_close(builder);
+    }
+}
+
+static bool is_tested_along(const Cursor *cursor, const Index *axis) {
+    list_each (summand, cursor->summands)
+        if (index_uses(summand->condition, axis) &&
+            summand->condition != cursor->summands.at[0].condition)
+            return true;
+    return false;
+}
+
+static void reduce_axis(const Reducer *reducer, const Cursor *cursor) {
+    Builder *builder = reducer->sweep->builder;
+    Pool *pool = builder->pool;
+    const Nest *nest = reducer->sweep->nest;
+    const Index *extent = pass_extent(reducer, cursor->level), *zero = index_constant(pool, 0);
+    bool is_last = cursor->level + 1 == reducer->steps->count;
+    int64_t unroll = is_last ? max_of(reducer->sweep->decided[DECIDE_UNROLL], 1) : 1;
+    if (is_last && nest->vectoring == VECTOR_REDUCTION) {
+        across_lanes(reducer, cursor);
+    } else if (is_last && nest->slides) {
+        slide(reducer, cursor, index_value(extent));
+    } else if (index_is_constant(extent) && extent->max < SHORT_AXIS &&
+               (unroll > 1 || is_tested_along(cursor, reducer->steps->at[cursor->level]))) {
+        write_out(reducer, cursor, zero, extent->max);
+    } else {
+        const Index *rounds = index_over(pool, extent, unroll),
+                    *rest = index_modulo(pool, extent, unroll);
+        const Index *round = build_for(builder, "step", rounds, rounds->max);
+        write_out(reducer, cursor, index_times(pool, round, unroll), unroll);
+        build_end(builder);
+        if (rest->max > 0) {
+            const Index *step = build_for(builder, "step", rest, rest->max);
+            write_out(reducer, cursor, index_add(pool, index_times(pool, rounds, unroll), step), 1);
+            build_end(builder);
+        }
+    }
+}
+
+static void reduce_from(const Reducer *reducer, Cursor cursor) {
+    if (cursor.summands.count == 0)
+        return;
+    build_if(reducer->sweep->builder, hoist_tests(reducer, &cursor));
+    if (cursor.level == reducer->steps->count)
+        accumulate(reducer, &cursor.summands);
+    else
+        reduce_axis(reducer, &cursor);
+    build_end(reducer->sweep->builder);
+}
+
+static void aim_prefetch(Reducer *reducer, const Summand *first) {
+    Builder *builder = reducer->sweep->builder;
+    Pool *pool = builder->pool;
+    const Tile *tile = reducer->tile;
+    Cursor start = {.walked = index_constant(pool, 0)};
+    list_push(pool->arena, &start.summands,
+              (Summand){.term = first->term, .condition = start.walked});
+    int64_t steps = 1, panel = reducer->sweep->panel;
+    while (start.level < reducer->steps->count) {
+        steps *= pass_extent(reducer, start.level)->max;
+        start = advance(reducer, &start, index_constant(pool, 0));
+    }
+    const Expr *term = start.summands.at[0].term;
+    Address address = build_address(
+        builder,
+        term->args[reducer->sweep->reduction.term->args[0] != reducer->sweep->reduction.weights]);
+    reducer->pace = ceil_div(panel * (int64_t)sizeof(float), tile->visitors);
+    int64_t slice = ceil_div(steps * reducer->pace, sizeof(float));
+    const Index *ahead = index_plus(pool, index_times(pool, tile->number, slice), steps * panel);
+    address.offset = build_let(builder, "next", index_add(pool, address.offset, ahead));
+    reducer->next_panel = address;
+}
+
+// Each summand gets `width` vector totals of its own, which are combined at the end.
+static void reduce_in_lanes(const Reducer *reducer, Summands *summands) {
+    Builder *builder = reducer->sweep->builder;
+    int width = reducer->sweep->decided[DECIDE_WIDTH];
+    Cursor cursor = {.walked = index_constant(builder->pool, 0)};
+    for (int i = 0; i < summands->count * width; i++) {
+        Summand summand = summands->at[i / width];
+        summand.total = build_total(builder, reducer->op, TYPE_F32, true);
+        list_push(builder->pool->arena, &cursor.summands, summand);
+    }
+    reduce_from(reducer, cursor);
+    const Summand *part = cursor.summands.at;
+    list_each (summand, *summands) {
+        const Value *total = part++->total;
+        for (int i = 1; i < width; i++)
+            total = build_apply(builder, reducer->op, TYPE_F32, total, part++->total, NULL);
+        summand->total = build_value(builder, TYPE_F32, false,
+                                     (Statement){DO_COLLAPSE, reducer->op, .args = {total}});
+    }
+}
+
+void reduce_tile(const Sweep *sweep, const Tile *tile, Summands *summands) {
+    const Expr *reduce = sweep->reduction.reduce;
+    Reducer reducer = {.sweep = sweep, .tile = tile, .steps = reduce->indices, .op = reduce->op};
+    if (sweep->decided[DECIDE_PREFETCH])
+        aim_prefetch(&reducer, &summands->at[0]);
+    if (sweep->nest->vectoring == VECTOR_REDUCTION)
+        reduce_in_lanes(&reducer, summands);
+    else
+        reduce_from(&reducer, (Cursor){*summands, 0, index_constant(sweep->builder->pool, 0)});
+}

@@ -1,0 +1,197 @@
+// The loops over the tiles of a box. From the outside in: the axes that have weights of their own,
+// the passes over the reduction, then the columns and the rows in the order the schedule gives.
+#include "base/number.h"
+#include "index/interval.h"
+#include "lower/tile.h"
+
+// Tiles that touch the padding get code of their own, up to so many in a row of the image.
+enum { MOST_BORDER_TILES = 4 };
+
+typedef void Inner(const Sweep *sweep, Tile tile);
+
+static bool is_tiled(const Nest *nest, int axis) {
+    return axis == nest->rows || axis == nest->columns || nest->unrolled >> axis & 1;
+}
+
+// Opens loops over the axes that a tile does not span. Returns their number.
+static int open_others(const Sweep *sweep, Tile *tile, bool sharing_weights) {
+    const Nest *nest = sweep->nest;
+    Pool *pool = sweep->builder->pool;
+    int opened = 0;
+    for (int i = 0; i < nest->stage->axes.count; i++) {
+        const Span *span = &sweep->spans[i];
+        bool shares = nest->reduction.weights && !(nest->weight_axes >> i & 1);
+        if (is_tiled(nest, i) || shares != sharing_weights)
+            continue;
+        const Index *step = build_for(sweep->builder, "outer", span->count, span->most);
+        tile->at[i] = index_add(pool, span->start, step);
+        if (shares) {
+            tile->number = index_add(pool, index_times(pool, tile->number, span->most), step);
+            tile->visitors *= span->most;
+        }
+        opened++;
+    }
+    return opened;
+}
+
+static void close_loops(const Sweep *sweep, int count) {
+    while (count-- > 0)
+        build_end(sweep->builder);
+}
+
+// A condition under which rows [first, last] meet no padding along the row axis, at any step.
+static const Index *clear_of_padding(const Sweep *sweep, const Tile *tile, const Index *first,
+                                     const Index *last) {
+    Pool *pool = sweep->builder->pool;
+    const Indices *axes = &sweep->nest->stage->axes;
+    const Index *row = axes->at[sweep->nest->rows], *clear = index_constant(pool, 0);
+    Map intervals = {.arena = pool->arena};
+    Interval known[MAX_AXES];
+    for (int i = 0; i < axes->count; i++) {
+        known[i] =
+            axes->at[i] == row ? (Interval){first, last} : (Interval){tile->at[i], tile->at[i]};
+        if (known[i].first)
+            map_put(&intervals, axes->at[i], &known[i]);
+    }
+    IndexList parts = {0};
+    if (sweep->reduction.condition)
+        index_conjuncts(pool->arena, sweep->reduction.condition, &parts);
+    list_each (part, parts)
+        if (index_uses(*part, row))
+            clear = index_both(pool, clear, index_interval(pool, *part, &intervals).first);
+    return clear;
+}
+
+static const Index *run_is_clear(const Sweep *sweep, const Tile *tile, const Run *run) {
+    Pool *pool = sweep->builder->pool;
+    const Index *end = index_add(pool, run->start, index_mul(pool, run->count, run->size));
+    return clear_of_padding(sweep, tile, run->start, index_plus(pool, end, -1));
+}
+
+// Gives each tile that touches the padding a run of its own, where its rows are constants and so
+// every test is decided at compile time. False if that takes too much code.
+static bool peel_borders(const Sweep *sweep, const Tile *tile, Runs *runs) {
+    Pool *pool = sweep->builder->pool;
+    Runs peeled = {0};
+    int borders = 0;
+    list_each (run, *runs) {
+        if (index_always(run_is_clear(sweep, tile, run))) {
+            list_push(pool->arena, &peeled, *run);
+            continue;
+        }
+        if (!index_is_constant(run->start) || !index_is_constant(run->count) || run->condition)
+            return false;
+        bool follows_clear = false;
+        for (int64_t i = 0; i < run->most; i++) {
+            Run one = {NULL,      index_plus(pool, run->start, i * index_value(run->size)),
+                       run->size, index_constant(pool, 1),
+                       1,         index_plus(pool, run->number, i)};
+            bool is_clear = index_always(run_is_clear(sweep, tile, &one));
+            if (is_clear && follows_clear)
+                peeled.at[peeled.count - 1].count =
+                    index_constant(pool, ++peeled.at[peeled.count - 1].most);
+            else
+                list_push(pool->arena, &peeled, one);
+            follows_clear = is_clear;
+            if (!is_clear && ++borders > MOST_BORDER_TILES)
+                return false;
+        }
+    }
+    *runs = peeled;
+    return true;
+}
+
+// Without peeling, a tile that turns out to touch the padding is done a row at a time.
+static void dispatch_rows(const Sweep *sweep, Tile tile, Inner *inner) {
+    Builder *builder = sweep->builder;
+    const Index **row = &tile.at[sweep->nest->rows];
+    const Index *clear =
+        clear_of_padding(sweep, &tile, *row, index_plus(builder->pool, *row, tile.height - 1));
+    build_if(builder, index_never(clear) ? NULL : clear);
+    tile.is_interior = true;
+    if (!index_never(clear))
+        inner(sweep, tile);
+    if (!index_always(clear)) {
+        if (!index_never(clear))
+            build_else(builder);
+        const Index *height = index_constant(builder->pool, tile.height);
+        *row = index_add(builder->pool, *row, build_for(builder, "row", height, tile.height));
+        tile.height = 1;
+        tile.is_interior = false;
+        inner(sweep, tile);
+        build_end(builder);
+    }
+    build_end(builder);
+}
+
+static void sweep_rows(const Sweep *sweep, Tile tile, Inner *inner) {
+    Pool *pool = sweep->builder->pool;
+    int rows = sweep->nest->rows, opened = open_others(sweep, &tile, true);
+    if (rows < 0) {
+        inner(sweep, tile);
+        close_loops(sweep, opened);
+        return;
+    }
+    int64_t height = sweep->decided[DECIDE_HEIGHT],
+            tiles = ceil_div(sweep->spans[rows].most, height);
+    Runs runs = cover_rows(pool, &sweep->spans[rows], height);
+    bool is_peeled = peel_borders(sweep, &tile, &runs);
+    const Index *before = index_times(pool, tile.number, tiles);
+    tile.visitors *= tiles;
+    list_each (run, runs) {
+        tile.is_interior = is_peeled && index_always(run_is_clear(sweep, &tile, run));
+        const Index *step = run_open(sweep->builder, run, "down", &tile.at[rows]);
+        tile.number = index_add(pool, before, index_add(pool, run->number, step));
+        tile.height = index_value(run->size);
+        if (is_peeled)
+            inner(sweep, tile);
+        else
+            dispatch_rows(sweep, tile, inner);
+        run_close(sweep->builder);
+    }
+    close_loops(sweep, opened);
+}
+
+static void sweep_columns(const Sweep *sweep, Tile tile, Inner *inner) {
+    const Nest *nest = sweep->nest;
+    if (nest->columns < 0) {
+        inner(sweep, tile);
+        return;
+    }
+    int lanes = nest->vectoring == VECTOR_COLUMNS ? sweep->builder->lanes : 1;
+    Runs runs =
+        cover_columns(sweep->builder->pool, &sweep->spans[nest->columns], sweep->panel, lanes);
+    list_each (run, runs) {
+        run_open(sweep->builder, run, "across", &tile.at[nest->columns]);
+        tile.width = run->size;
+        inner(sweep, tile);
+        run_close(sweep->builder);
+    }
+}
+
+static void one_tile(const Sweep *sweep, Tile tile) {
+    build_tile(sweep, &tile);
+}
+
+static void down_the_rows(const Sweep *sweep, Tile tile) {
+    sweep_rows(sweep, tile, one_tile);
+}
+
+static void along_the_columns(const Sweep *sweep, Tile tile) {
+    sweep_columns(sweep, tile, one_tile);
+}
+
+void sweep_box(Sweep *sweep) {
+    Pool *pool = sweep->builder->pool;
+    Tile tile = {.height = 1, .width = index_constant(pool, 1), .visitors = 1};
+    tile.number = index_constant(pool, 0);
+    int opened = open_others(sweep, &tile, false);
+    int64_t depth = sweep->decided[DECIDE_DEPTH];
+    int64_t passes = depth ? nest_first_steps(sweep->nest) / depth : 1;
+    tile.pass = build_for(sweep->builder, "pass", index_constant(pool, passes), passes);
+    if (sweep->decided[DECIDE_SWEEP])
+        sweep_columns(sweep, tile, down_the_rows);
+    else
+        sweep_rows(sweep, tile, along_the_columns);
+    close_loops(sweep, opened + 1);
+}

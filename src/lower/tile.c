@@ -1,0 +1,181 @@
+// A register tile: the stage's body at a few rows by a few vectors, written out.
+#include "lower/tile.h"
+#include "base/number.h"
+
+typedef struct {
+    Map values; // of the stage's axes
+    int64_t row;
+    const Expr *place, *body;
+    const Index *condition;
+} Point;
+
+typedef List(Point) Points;
+
+// The first column of each vector in the tile, plus its lane variable.
+static IndexList tile_columns(const Sweep *sweep, const Tile *tile) {
+    Builder *builder = sweep->builder;
+    Pool *pool = builder->pool;
+    IndexList columns = {0};
+    int axis = sweep->nest->columns;
+    int lanes = sweep->nest->vectoring == VECTOR_COLUMNS ? builder->lanes : 1;
+    for (int64_t done = 0; done < tile->width->max; done += lanes) {
+        const Index *count =
+            index_min(pool, index_plus(pool, tile->width, -done), index_constant(pool, lanes));
+        list_push(pool->arena, &columns,
+                  axis < 0 ? NULL
+                           : index_add(pool, index_plus(pool, tile->at[axis], done),
+                                       build_lane(builder, count)));
+    }
+    return columns;
+}
+
+static Point make_point(const Sweep *sweep, const Tile *tile, int64_t unrolled, int64_t row,
+                        const Index *column) {
+    Pool *pool = sweep->builder->pool;
+    const Nest *nest = sweep->nest;
+    const Stage *stage = nest->stage;
+    Point point = {.values = {.arena = pool->arena}, .row = row};
+    for (int i = 0; i < stage->axes.count; i++) {
+        const Index *value = i == nest->columns ? column : tile->at[i];
+        if (i == nest->rows)
+            value = index_plus(pool, value, row);
+        if (nest->unrolled >> i & 1) {
+            value = index_constant(pool, unrolled % nest_extent(nest, i));
+            unrolled /= nest_extent(nest, i);
+        }
+        map_put(&point.values, stage->axes.at[i], value);
+    }
+    point.body = expr_substitute(pool, sweep->body, &point.values);
+    point.place =
+        expr_substitute(pool, expr_load(pool, stage->output, &stage->position), &point.values);
+    if (stage->condition)
+        point.condition = index_substitute(pool, stage->condition, &point.values);
+    return point;
+}
+
+static Points tile_points(const Sweep *sweep, const Tile *tile) {
+    IndexList columns = tile_columns(sweep, tile);
+    int64_t unrolled = 1;
+    for (int i = 0; i < sweep->nest->stage->axes.count; i++)
+        unrolled *= sweep->nest->unrolled >> i & 1 ? nest_extent(sweep->nest, i) : 1;
+    Points points = {0};
+    for (int64_t i = 0; i < unrolled; i++)
+        for (int64_t row = 0; row < tile->height; row++)
+            list_each (column, columns)
+                list_push(sweep->builder->pool->arena, &points,
+                          make_point(sweep, tile, i, row, *column));
+    return points;
+}
+
+// Computes what a point has in common with the others ahead of the test around its store, so that
+// it stays known to them.
+static void build_common(Builder *builder, const Expr *expr, const Map *shared) {
+    if (map_get(shared, expr) && expr->type == TYPE_F32)
+        build_expr(builder, expr);
+    else if (expr->kind == EXPR_APPLY)
+        for (int i = 0; i < expr->arg_count; i++)
+            build_common(builder, expr->args[i], shared);
+}
+
+// The subexpressions of several points that read nothing outside the task, and so are safe
+// anywhere.
+static Map find_shared(Arena *arena, const Points *points) {
+    Map seen = {.arena = arena}, shared = {.arena = arena}, unsafe = {.arena = arena};
+    list_each (point, *points) {
+        ExprList nodes = expr_nodes(arena, point->body);
+        list_each (each, nodes) {
+            const Expr *node = *each;
+            bool is_safe = node->kind == EXPR_LOAD ? node->tensor->definition != NULL
+                                                   : node->kind != EXPR_LOOKUP;
+            for (int i = 0; i < node->arg_count; i++)
+                is_safe &= !map_get(&unsafe, node->args[i]);
+            if (!is_safe)
+                map_visit(&unsafe, node);
+            else if (!map_visit(&seen, node))
+                map_visit(&shared, node);
+        }
+    }
+    return shared;
+}
+
+static void store_points(const Sweep *sweep, const Points *points) {
+    Builder *builder = sweep->builder;
+    Map shared =
+        sweep->nest->stage->condition ? find_shared(builder->pool->arena, points) : (Map){0};
+    list_each (point, *points) {
+        if (!point->condition || index_always(point->condition)) {
+            build_store(builder, point->place, point->body);
+        } else if (!index_never(point->condition)) {
+            build_common(builder, point->body, &shared);
+            build_if(builder, point->condition);
+            build_store(builder, point->place, point->body);
+            build_end(builder);
+        }
+    }
+}
+
+static const Index *padding_test(const Sweep *sweep, const Tile *tile, const Point *point) {
+    Pool *pool = sweep->builder->pool;
+    const Nest *nest = sweep->nest;
+    const Index *test = index_constant(pool, 0);
+    IndexList parts = {0};
+    if (sweep->reduction.condition)
+        index_conjuncts(pool->arena, sweep->reduction.condition, &parts);
+    list_each (part, parts)
+        if (!tile->is_interior || !index_uses(*part, nest->stage->axes.at[nest->rows]))
+            test = index_both(pool, test, index_substitute(pool, *part, &point->values));
+    return test;
+}
+
+// Between passes the partial sums wait in the output.
+static void resume_sums(Builder *builder, const Tile *tile, const Points *points,
+                        const Summands *summands) {
+    build_if(builder, index_plus(builder->pool, tile->pass, -1));
+    for (int i = 0; i < points->count; i++) {
+        const Value *total = summands->at[i].total;
+        build_assign(builder, total, build_as(builder, points->at[i].place, total->is_vector));
+    }
+    build_end(builder);
+}
+
+static void reduce_points(const Sweep *sweep, const Tile *tile, const Points *points) {
+    Builder *builder = sweep->builder;
+    Pool *pool = builder->pool;
+    const Expr *reduce = sweep->reduction.reduce;
+    const Expr **results = arena_array(pool->arena, const Expr *, points->count);
+    Summands summands = {0};
+    for (int i = 0; i < points->count; i++) {
+        const Point *point = &points->at[i];
+        results[i] = expr_substitute(pool, reduce, &point->values);
+        const Value *total =
+            build_total(builder, reduce->op, reduce->type, builder_is_vector(builder, results[i]));
+        list_push(pool->arena, &summands,
+                  (Summand){total, expr_substitute(pool, sweep->reduction.term, &point->values),
+                            padding_test(sweep, tile, point), point->row});
+    }
+    bool pauses = !index_is_constant(tile->pass);
+    if (pauses)
+        resume_sums(builder, tile, points, &summands);
+    reduce_tile(sweep, tile, &summands);
+    for (int i = 0; i < points->count; i++)
+        builder_remember(builder, results[i], summands.at[i].total);
+
+    build_if(builder, pauses ? index_plus(pool, tile->pass, -tile->pass->max) : NULL);
+    store_points(sweep, points);
+    if (pauses) {
+        build_else(builder);
+        for (int i = 0; i < points->count; i++)
+            build_store(builder, points->at[i].place, results[i]);
+    }
+    build_end(builder);
+}
+
+void build_tile(const Sweep *sweep, const Tile *tile) {
+    build_if(sweep->builder, NULL);
+    Points points = tile_points(sweep, tile);
+    if (sweep->reduction.reduce)
+        reduce_points(sweep, tile, &points);
+    else
+        store_points(sweep, &points);
+    build_end(sweep->builder);
+}

@@ -1,0 +1,50 @@
+// Inside lower/: one stage over one box, from the loops over its tiles down to a register tile.
+#pragma once
+
+#include "lower/region.h"
+#include "schedule/space.h"
+
+typedef struct {
+    Builder *builder;
+    const Nest *nest;
+    const int32_t *decided;
+    Span spans[MAX_AXES];
+    int64_t panel; // elements across a full register tile
+
+    // The stage's body and reduction, with the weights read from their packed copy.
+    const Expr *body;
+    Reduction reduction;
+} Sweep;
+
+// One register tile.
+typedef struct {
+    const Index *at[MAX_AXES]; // its first point, along each axis
+    int64_t height;
+    const Index *width;  // in elements
+    const Index *pass;   // over the reduction, when the schedule limits its depth
+    const Index *number; // among the tiles that use one panel of weights...
+    int64_t visitors;    // ...of which there are at most so many
+    bool is_interior;    // every row is known to be clear of the padding
+} Tile;
+
+// Packs the weights in the order this sweep reads them. Returns the new constant.
+Tensor *pack_weights(Sweep *sweep);
+
+void sweep_box(Sweep *sweep);
+void build_tile(const Sweep *sweep, const Tile *tile);
+
+// One point of a tile, as its reduction sees it.
+typedef struct {
+    const Value *total;
+    const Expr *term;
+    const Index *condition;
+    int64_t row;
+} Summand;
+
+typedef List(Summand) Summands;
+
+// The loops of the reduction. Afterwards each summand's total holds its result.
+void reduce_tile(const Sweep *sweep, const Tile *tile, Summands *summands);
+
+// One thread, one point at a time, in order.
+void build_serial(Builder *builder, const Stage *stage);

@@ -1,0 +1,279 @@
+// Expressions become statements. What has no vector form is computed in a loop over the lanes, so
+// any expression can be part of a vectorised stage.
+#include "lower/builder.h"
+
+#include <assert.h>
+
+static const Index *lane_in(const Builder *builder, const Index *index) {
+    if (index->kind == INDEX_VARIABLE)
+        return map_get(&builder->lane_counts, index) ? index : NULL;
+    const Index *lane = index->left ? lane_in(builder, index->left) : NULL;
+    if (!lane && index->right)
+        lane = lane_in(builder, index->right);
+    for (int i = 0; !lane && i < index->term_count; i++)
+        lane = lane_in(builder, index->terms[i].atom);
+    return lane;
+}
+
+static const Index *find_lane(Builder *builder, const Expr *expr) {
+    const void *known = map_get(&builder->lane_of, expr);
+    if (known)
+        return known == expr ? NULL : known;
+    const Index *lane = expr->index ? lane_in(builder, expr->index) : NULL;
+    for (int i = 0; !lane && expr->indices && i < expr->indices->count; i++)
+        lane = lane_in(builder, expr->indices->at[i]);
+    for (int i = 0; !lane && i < expr->arg_count; i++)
+        lane = find_lane(builder, expr->args[i]);
+    map_put(&builder->lane_of, expr, lane ? (const void *)lane : expr);
+    return lane;
+}
+
+// The lane variable if `expr` is to be a vector here, else NULL.
+static const Index *vector_lane(Builder *builder, const Expr *expr) {
+    return builder->is_by_lane ? NULL : find_lane(builder, expr);
+}
+
+bool builder_is_vector(Builder *builder, const Expr *expr) {
+    return vector_lane(builder, expr) != NULL;
+}
+
+static const Index *offset_in_storage(Builder *builder, const Expr *load) {
+    const Storage *storage = map_get(&builder->storage, load->tensor);
+    Pool *pool = builder->pool;
+    const Index *offset = indices_dot(pool, load->indices, &storage->strides);
+    return storage->origin.count
+               ? index_sub(pool, offset, indices_dot(pool, &storage->origin, &storage->strides))
+               : offset;
+}
+
+// Addresses that differ by a constant share one variable, and so one register.
+static Address address_of(Builder *builder, const Expr *load, const Index *lane) {
+    Pool *pool = builder->pool;
+    const Storage *storage = map_get(&builder->storage, load->tensor);
+    const Index *offset = offset_in_storage(builder, load);
+    Address address = {.buffer = storage->buffer};
+    if (lane) {
+        index_stride(offset, lane, &address.stride);
+        offset = index_replace(pool, offset, lane, index_constant(pool, 0));
+        const Index *count = map_get(&builder->lane_counts, lane);
+        bool is_whole =
+            index_is(count, builder->lanes) || (storage->is_padded && address.stride == 1);
+        address.count = is_whole ? NULL : count;
+    }
+    int64_t constant = offset->kind == INDEX_SUM ? offset->constant : 0;
+    const Index *base = build_let(builder, "at", index_plus(pool, offset, -constant));
+    address.offset = index_plus(pool, base, constant);
+    return address;
+}
+
+Address build_address(Builder *builder, const Expr *load) {
+    return address_of(builder, load, vector_lane(builder, load));
+}
+
+static bool has_vector_type(const Expr *expr) {
+    return expr->type == TYPE_F32 || expr->type == TYPE_BOOL;
+}
+
+static bool has_vector_op(const Expr *expr) {
+    Type from = expr->args[0]->type;
+    switch (expr->op) {
+    case OP_NEG:
+    case OP_ABS:
+    case OP_SQRT:
+    case OP_EXP:
+    case OP_TANH:
+    case OP_ERF:
+    case OP_ADD:
+    case OP_SUB:
+    case OP_MUL:
+    case OP_DIV:
+    case OP_MIN:
+    case OP_MAX:
+    case OP_EQ:
+    case OP_LT:
+    case OP_LE:
+    case OP_FMA: return from == TYPE_F32;
+    case OP_NOT:
+    case OP_AND:
+    case OP_OR:
+    case OP_XOR:
+    case OP_CAST: return from == TYPE_BOOL;
+    default: return expr->op == OP_SELECT && expr->type == TYPE_F32;
+    }
+}
+
+static bool has_vector_form(Builder *builder, const Expr *expr, const Index *lane) {
+    int64_t stride;
+    switch (expr->kind) {
+    case EXPR_LOAD:
+        return index_stride(offset_in_storage(builder, expr), lane, &stride) &&
+               (expr->type == TYPE_F32 || (expr->type == TYPE_BOOL && stride == 1));
+    case EXPR_APPLY: return has_vector_op(expr);
+    case EXPR_GUARD: return !index_uses(expr->index, lane);
+    case EXPR_LOOKUP: return !find_lane(builder, expr->args[0]);
+    default: return expr->kind == EXPR_REDUCE && expr->type == TYPE_F32;
+    }
+}
+
+static void enter_lanes(Builder *builder, const Index *lane) {
+    build_range(builder, lane, index_constant(builder->pool, 0),
+                map_get(&builder->lane_counts, lane));
+    builder->is_by_lane = true;
+}
+
+static void leave_lanes(Builder *builder) {
+    builder->is_by_lane = false;
+    build_end(builder);
+}
+
+static const Value *build_by_lane(Builder *builder, const Expr *expr, const Index *lane) {
+    const Value *vector = build_total(builder, OP_ADD, expr->type, true);
+    enter_lanes(builder, lane);
+    const Value *element = build_expr(builder, expr);
+    build(builder, (Statement){DO_INSERT, .result = vector, .args = {element}, .index = lane});
+    leave_lanes(builder);
+    return vector;
+}
+
+const Value *build_apply(Builder *builder, Op op, Type type, const Value *a, const Value *b,
+                         const Value *c) {
+    return build_value(builder, type, a->is_vector, (Statement){DO_APPLY, op, .args = {a, b, c}});
+}
+
+const Value *build_total(Builder *builder, Op op, Type type, bool is_vector) {
+    const Expr *identity = expr_constant(builder->pool, type, scalar_identity(op, type));
+    const Value *start = build_as(builder, identity, is_vector);
+    return build_value(builder, type, is_vector, (Statement){DO_DECLARE, .args = {start}});
+}
+
+void build_assign(Builder *builder, const Value *total, const Value *value) {
+    build(builder, (Statement){DO_ASSIGN, .result = total, .args = {value}});
+}
+
+void build_accumulate(Builder *builder, Op op, const Value *total, const Expr *term) {
+    bool is_product =
+        op == OP_ADD && total->is_vector && term->kind == EXPR_APPLY && term->op == OP_MUL;
+    const Value *a = build_as(builder, is_product ? term->args[0] : term, total->is_vector);
+    const Value *b = is_product ? build_as(builder, term->args[1], true) : NULL;
+    build_assign(builder, total,
+                 is_product ? build_apply(builder, OP_FMA, total->type, a, b, total)
+                            : build_apply(builder, op, total->type, total, a, NULL));
+}
+
+void build_accumulate_lanes(Builder *builder, Op op, const Value *total, const Expr *term,
+                            const Index *count) {
+    if (index_is(count, builder->lanes)) {
+        build_accumulate(builder, op, total, term);
+        return;
+    }
+    const Value *mask = build_value(builder, TYPE_BOOL, true, (Statement){DO_MASK, .index = count});
+    const Value *all =
+        build_apply(builder, op, TYPE_F32, total, build_as(builder, term, true), NULL);
+    build_assign(builder, total, build_apply(builder, OP_SELECT, TYPE_F32, mask, all, total));
+}
+
+static const Value *build_guard(Builder *builder, const Expr *expr, bool is_vector) {
+    const Value *result = build_total(builder, OP_ADD, expr->type, is_vector);
+    build_if(builder, expr->index);
+    build_assign(builder, result, build_as(builder, expr->args[0], is_vector));
+    if (expr->args[1]->kind != EXPR_CONSTANT || expr->args[1]->value.i != 0) {
+        build_else(builder);
+        build_assign(builder, result, build_as(builder, expr->args[1], is_vector));
+    }
+    build_end(builder);
+    return result;
+}
+
+// A reduction that is not its stage's main one gets plain loops.
+static const Value *build_reduce(Builder *builder, const Expr *expr, bool is_vector) {
+    const Value *total = build_total(builder, expr->op, expr->type, is_vector);
+    Map values = {.arena = builder->pool->arena};
+    for (int i = 0; i < expr->indices->count; i++) {
+        const Index *axis = expr->indices->at[i];
+        map_put(&values, axis, build_for(builder, "step", axis->extent, axis->extent->max));
+    }
+    build_accumulate(builder, expr->op, total,
+                     expr_substitute(builder->pool, expr->args[0], &values));
+    for (int i = 0; i < expr->indices->count; i++)
+        build_end(builder);
+    return total;
+}
+
+const Index *build_lookup(Builder *builder, const Expr *position, const Index *extent) {
+    const Value *value = build_expr(builder, position);
+    const Index *variable = build_variable(builder, "found", 0, extent->max - 1);
+    build(builder, (Statement){DO_LOOKUP, .args = {value}, .variable = variable, .index = extent});
+    return variable;
+}
+
+static const Value *build_looked_up(Builder *builder, const Expr *expr, bool is_vector) {
+    const Index *variable = build_lookup(builder, expr->args[0], expr->index->extent);
+    Map values = {.arena = builder->pool->arena};
+    map_put(&values, expr->index, variable);
+    return build_as(builder, expr_substitute(builder->pool, expr->args[1], &values), is_vector);
+}
+
+static const Value *build_node(Builder *builder, const Expr *expr, const Index *lane) {
+    const Value *args[3] = {0};
+    switch (expr->kind) {
+    case EXPR_CONSTANT:
+        return build_value(builder, expr->type, false,
+                           (Statement){DO_LITERAL, .literal = expr->value});
+    case EXPR_INDEX:
+        return build_value(builder, expr->type, false, (Statement){DO_INDEX, .index = expr->index});
+    case EXPR_LOAD:
+        return build_value(builder, expr->type, lane,
+                           (Statement){DO_LOAD, .address = address_of(builder, expr, lane)});
+    case EXPR_GUARD: return build_guard(builder, expr, lane);
+    case EXPR_REDUCE: return build_reduce(builder, expr, lane);
+    case EXPR_LOOKUP: return build_looked_up(builder, expr, lane);
+    default:
+        for (int i = 0; i < expr->arg_count; i++)
+            args[i] = build_as(builder, expr->args[i], lane);
+        return build_apply(builder, expr->op, expr->type, args[0], args[1], args[2]);
+    }
+}
+
+const Value *build_expr(Builder *builder, const Expr *expr) {
+    const Value *value = builder_recall(builder, expr);
+    if (value && value->is_vector && builder->is_by_lane) {
+        const Index *lane = find_lane(builder, expr);
+        lane = lane ? lane : index_constant(builder->pool, 0);
+        return build_value(builder, value->type, false,
+                           (Statement){DO_EXTRACT, .args = {value}, .index = lane});
+    }
+    if (!value) {
+        const Index *lane = vector_lane(builder, expr);
+        assert(!lane || has_vector_type(expr));
+        value = lane && !has_vector_form(builder, expr, lane) ? build_by_lane(builder, expr, lane)
+                                                              : build_node(builder, expr, lane);
+        builder_remember(builder, expr, value);
+    }
+    return value;
+}
+
+const Value *build_as(Builder *builder, const Expr *expr, bool is_vector) {
+    const Value *value = build_expr(builder, expr);
+    assert(is_vector || !value->is_vector);
+    if (value->is_vector == is_vector)
+        return value;
+    const Value *spread = builder_recall(builder, value);
+    if (!spread) {
+        spread =
+            build_value(builder, value->type, true, (Statement){DO_BROADCAST, .args = {value}});
+        builder_remember(builder, value, spread);
+    }
+    return spread;
+}
+
+void build_store(Builder *builder, const Expr *place, const Expr *value) {
+    const Index *lane = vector_lane(builder, place);
+    bool is_vector = lane && value->type == TYPE_F32 && has_vector_form(builder, place, lane);
+    if (lane && !is_vector)
+        enter_lanes(builder, lane);
+    const Value *stored = build_as(builder, value, is_vector);
+    Address address = address_of(builder, place, is_vector ? lane : NULL);
+    build(builder, (Statement){DO_STORE, .args = {stored}, .address = address});
+    if (lane && !is_vector)
+        leave_lanes(builder);
+}

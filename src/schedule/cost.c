@@ -1,0 +1,317 @@
+#include "schedule/cost.h"
+
+#include "base/number.h"
+#include "index/interval.h"
+#include "schedule/space.h"
+
+#include <math.h>
+
+// Round figures that the server and desktop cores of the last ten years share. They rank schedules;
+// they do not predict a time. What differs between machines comes from the Target.
+static const double ARITHMETIC_PER_CYCLE = 2, LOADS_PER_CYCLE = 2, ISSUED_PER_CYCLE = 4;
+static const double LATENCY = 4.5; // of one accumulation, with some slack
+static const double TILE_CYCLES = 20, BLOCK_CYCLES = 60, BARRIER_CYCLES = 600;
+
+// Cycles lost for each byte that comes from further away, beyond what the core hides.
+static const double L2_STALL = 1.0 / 128, L3_STALL = 1.0 / 24, MEMORY_CYCLES = 1.0 / 5;
+
+// The part of one stage that one block needs.
+typedef struct {
+    Bounds bounds[MAX_AXES];
+    uint32_t moves_with[MAX_AXES]; // a bit for each axis of the blocks that shifts this one
+} Box;
+
+typedef struct {
+    const Space *space;
+    const Nest *nest;
+    const int32_t *decided;
+    double rows, columns; // of the box
+    double sharing;       // points of the other axes that use the same weights
+    double separate;      // points of those that have their own
+    double lanes, passes, steps;
+    bool is_private; // whether the output is a block's own buffer
+} Part;
+
+static double fits(double bytes, double capacity) {
+    return fmin(1, fmax(0, 2.5 - 2.5 * bytes / capacity)); // certain up to 60%, hopeless when full
+}
+
+// One step of the reduction for a tile of `height` rows by `width` vectors.
+static void add_tiles(const Part *part, double count, double height, double width,
+                      StageCost *cost) {
+    const Nest *nest = part->nest;
+    double sums = height * width, per_sum = nest->term_operations;
+    if (nest->reduction.data && !part->space->target->isa->has_fma)
+        per_sum *= 2;
+    double loads = nest->term_loads * sums;
+    if (nest->shares_data)
+        loads = height + (nest->rows >= 0 && nest->weight_axes >> nest->rows & 1 ? sums : width);
+    else if (nest->slides)
+        loads = width * (2 + height / (double)nest_last_steps(nest));
+    double unroll =
+        nest->slides ? (double)nest_last_steps(nest) : fmax(part->decided[DECIDE_UNROLL], 1);
+    double control = (3 + part->decided[DECIDE_PREFETCH]) / unroll + (unroll > 4 ? 0.6 : 0);
+    double step = fmax(fmax(sums * per_sum / ARITHMETIC_PER_CYCLE, loads / LOADS_PER_CYCLE),
+                       fmax(LATENCY, (sums * per_sum + loads) / ISSUED_PER_CYCLE)) +
+                  (control + loads / 4) / 16;
+    double steps = nest->reduction.reduce ? part->steps : 0;
+    double finish = sums * (nest->operations / ARITHMETIC_PER_CYCLE + nest->loads / 2 + 1);
+    if (nest->vectoring == VECTOR_REDUCTION)
+        finish += 6 * height;
+    double overhead = steps ? TILE_CYCLES * part->passes + 1.5 * sums * (part->passes - 1) : 1;
+    cost->tiles += count * part->passes;
+    cost->operations += count * sums * (steps * per_sum + nest->operations);
+    cost->loads += count * (steps * loads + sums * nest->loads);
+    cost->compute_cycles += count * (steps * step + finish + overhead);
+}
+
+// Returns the number of tiles down the rows.
+static double add_arithmetic(const Part *part, StageCost *cost) {
+    double width = fmax(part->decided[DECIDE_WIDTH], 1), others = part->sharing * part->separate;
+    double down = ceil(part->rows / fmax(part->decided[DECIDE_HEIGHT], 1));
+    double height = part->rows / down, vectors = ceil(part->columns / part->lanes);
+    if (part->nest->vectoring == VECTOR_REDUCTION)
+        vectors = width;
+    add_tiles(part, others * down * floor(vectors / width), height, width, cost);
+    if (fmod(vectors, width) > 0)
+        add_tiles(part, others * down, height, fmod(vectors, width), cost);
+    cost->accumulators = height * fmin(width, vectors);
+    cost->steps = part->steps / part->passes;
+    return down * part->sharing;
+}
+
+// What one box touches of each operand, in bytes.
+typedef struct {
+    double data, weights, rest;
+} Touched;
+
+static Touched touched_by(const Part *part, double share) {
+    const Nest *nest = part->nest;
+    double across = part->columns / (double)nest_extent(nest, nest->columns), weights = across;
+    double output = (double)tensor_elements(nest->stage->output) * sizeof(float);
+    for (int i = 0; i < nest->stage->axes.count; i++)
+        if (i != nest->columns && nest->weight_axes >> i & 1)
+            weights /= (double)nest_extent(nest, i);
+    if (nest->rows >= 0 && nest->weight_axes >> nest->rows & 1)
+        weights *= part->rows;
+    return (Touched){nest->data_bytes * (nest->shares_data ? share / across : share),
+                     nest->weight_bytes * weights * part->separate,
+                     (nest->other_bytes + output) * share};
+}
+
+// Traffic inside one box, from how often the loops come back to each operand.
+static void add_reuse(const Part *part, Touched touched, double down, StageCost *cost) {
+    const Target *target = part->space->target;
+    double l1 = (double)target->l1_bytes, l2 = (double)target->l2_bytes;
+    double across =
+        ceil(part->columns / (double)panel_width(part->space, part->nest, part->decided));
+    double slices = part->separate * part->passes; // each is swept by itself
+    double data = touched.data / slices, weights = touched.weights / slices;
+    double partial = (part->passes - 1) * 2 * touched.rest;
+    cost->l2_traffic = touched.data + touched.weights + touched.rest + partial;
+    cost->l2_footprint = touched.data + touched.weights + touched.rest;
+    if (!part->nest->shares_data) {
+        // Going down the rows of narrow panels uses a part of each line and page at a time.
+        cost->l1_footprint = data;
+        if (part->decided[DECIDE_SWEEP] && across > 1)
+            cost->l2_traffic += 4 * (data + touched.rest) * (1 - fits(cost->l2_footprint, l1));
+        return;
+    }
+    bool goes_down = part->decided[DECIDE_SWEEP];
+    double held = goes_down ? weights / across : data / down, streamed = goes_down ? data : weights;
+    double inner = goes_down ? down : across, outer = goes_down ? across : down;
+    double streamed_tile = streamed / inner;
+    cost->l1_footprint = held + streamed_tile;
+    cost->l2_traffic += slices * outer * (inner - 1) * held * (1 - fits(cost->l1_footprint, l1));
+    cost->l2_traffic += slices * (outer - 1) * streamed * (1 - fits(streamed + held, l1));
+    double swept = streamed + (goes_down ? 2 : 1) * held + touched.rest / part->separate / outer;
+    cost->l3_traffic = slices * (outer - 1) * streamed * (1 - fits(swept, l2)) +
+                       partial * (1 - fits(cost->l2_footprint / part->passes + touched.rest, l2));
+    if (goes_down && across > 1) // the output is written a line here and a line there
+        cost->l3_traffic += touched.rest * (1 - fits(touched.rest / part->separate + streamed, l2));
+}
+
+static Part part_of(const Space *space, const Nest *nest, const int32_t *decided, const Box *box,
+                    double *share) {
+    Part part = {space, nest, decided, 1, 1, 1, 1, .is_private = decided[DECIDE_FUSE]};
+    *share = 1;
+    for (int i = 0; i < nest->stage->axes.count; i++) {
+        double size = (double)max_of(box->bounds[i].last - box->bounds[i].first + 1, 1);
+        *share *= size / (double)nest_extent(nest, i);
+        if (!(nest->unrolled >> i & 1))
+            *(i == nest->rows              ? &part.rows
+              : i == nest->columns         ? &part.columns
+              : nest->weight_axes >> i & 1 ? &part.separate
+                                           : &part.sharing) *= size;
+    }
+    double lanes = nest->vectoring == VECTOR_NONE ? 1 : space->target->isa->lanes;
+    part.lanes = nest->vectoring == VECTOR_COLUMNS ? lanes : 1;
+    part.steps = (double)nest_steps(nest);
+    if (nest->vectoring == VECTOR_REDUCTION)
+        part.steps = ceil(part.steps / lanes / decided[DECIDE_WIDTH]);
+    part.passes =
+        decided[DECIDE_DEPTH] ? (double)nest_first_steps(nest) / decided[DECIDE_DEPTH] : 1;
+    return part;
+}
+
+// How one phase's blocks fall to the threads.
+typedef struct {
+    const Nest *last;
+    int order[MAX_AXES];
+    double counts[MAX_AXES],
+        fills[MAX_AXES];    // blocks along each axis; how full they are on average
+    double blocks, busiest; // the share of the work that the slowest thread has
+    double footprint;       // bytes that one block touches in all stages
+} Blocks;
+
+static Blocks cut_blocks(const Space *space, const Nest *last, const int32_t *decided, Box *box) {
+    Blocks blocks = {.last = last, .blocks = 1};
+    block_order(last, decided, blocks.order);
+    double leading_fill = 0;
+    for (int i = 0; i < last->stage->axes.count; i++) {
+        int axis = blocks.order[i];
+        int64_t extent = nest_extent(last, axis),
+                size = max_of(block_extent(last, decided, axis), 1);
+        int64_t count = ceil_div(extent, size), typical = count > 2 ? size : 0;
+        box->bounds[axis] = (Bounds){typical, typical + size - 1};
+        box->moves_with[axis] = count > 1 ? 1U << axis : 0;
+        blocks.blocks *= blocks.counts[axis] = (double)max_of(count, 1);
+        blocks.fills[axis] = (double)extent / (double)max_of(count * size, 1);
+        leading_fill = leading_fill == 0 && count > 1 ? blocks.fills[axis] : leading_fill;
+    }
+    double each = blocks.blocks / space->threads;
+    blocks.busiest =
+        fmin(1, fmax(ceil(each), floor(each) / fmax(leading_fill, 0.5)) / blocks.blocks);
+    return blocks;
+}
+
+static void spread_needs(const Algorithm *algorithm, int first, int reader, Box *boxes) {
+    const Nest *nest = &algorithm->nests.at[reader];
+    const Indices *axes = &nest->stage->axes;
+    list_each (read, nest->reads) {
+        for (int i = 0; read->producer >= first && i < read->position->count; i++) {
+            const Index *index = read->position->at[i];
+            Box *box = &boxes[read->producer];
+            Bounds need = index_bounds(index, axes, boxes[reader].bounds);
+            int64_t extent = nest_extent(&algorithm->nests.at[read->producer], i);
+            box->bounds[i].first = min_of(box->bounds[i].first, max_of(need.first, 0));
+            box->bounds[i].last = max_of(box->bounds[i].last, min_of(need.last, extent - 1));
+            for (int j = 0; j < axes->count && need.last - need.first + 1 < extent; j++)
+                if (boxes[reader].moves_with[j] && index_uses(index, axes->at[j]))
+                    box->moves_with[i] |= boxes[reader].moves_with[j];
+        }
+    }
+}
+
+// How often the slowest thread finds that what depends on the axes `moving` has changed.
+static double changes(const Blocks *blocks, uint32_t moving) {
+    double count = 1, unchanged = 1;
+    for (int i = 0; i < blocks->last->stage->axes.count; i++) {
+        int axis = blocks->order[i];
+        if (moving >> axis & 1) {
+            count *= unchanged * blocks->counts[axis] * blocks->fills[axis];
+            unchanged = 1;
+        } else {
+            unchanged *= blocks->counts[axis];
+        }
+    }
+    return fmax(1, count * blocks->busiest);
+}
+
+// The share of the distinct values along the axes `moving` that the slowest thread meets.
+static double coverage(const Blocks *blocks, uint32_t moving) {
+    double share = blocks->busiest;
+    for (int i = 0; i < blocks->last->stage->axes.count; i++) {
+        int axis = blocks->order[i];
+        if (moving >> axis & 1)
+            return fmin(share, 1);
+        share *= blocks->counts[axis];
+    }
+    return 1;
+}
+
+static void add_stalls(const Part *part, const Box *box, const Blocks *blocks, Touched touched,
+                       StageCost *cost) {
+    const Nest *nest = part->nest;
+    double l2 = (double)part->space->target->l2_bytes, stays = fits(blocks->footprint, l2);
+    uint32_t any = 0, for_weights = 0, for_data = 0;
+    for (int i = 0; i < nest->stage->axes.count; i++) {
+        any |= box->moves_with[i];
+        for_weights |= nest->weight_axes >> i & 1 ? box->moves_with[i] : 0;
+        for_data |= i != nest->columns || !nest->shares_data ? box->moves_with[i] : 0;
+    }
+    double runs = changes(blocks, any);
+    double *totals[] = {&cost->operations, &cost->loads,      &cost->tiles,
+                        &cost->l2_traffic, &cost->l3_traffic, &cost->compute_cycles};
+    for (int i = 0; i < COUNT_OF(totals); i++)
+        *totals[i] *= runs;
+    cost->compute_cycles += runs * BLOCK_CYCLES;
+    cost->recomputation *= runs / blocks->busiest;
+
+    // Whatever is not still in L2 from the block before, or from the stage before, comes from L3.
+    double weights = touched.weights * (stays * changes(blocks, for_weights) + (1 - stays) * runs);
+    double data = touched.data * (stays * changes(blocks, for_data) + (1 - stays) * runs);
+    cost->l3_traffic += weights + data * (nest->reads.count ? 1 - stays : 1) +
+                        runs * touched.rest * (part->is_private ? 1 - stays : 1);
+    cost->cycles = cost->compute_cycles + cost->l2_traffic * L2_STALL + cost->l3_traffic * L3_STALL;
+    if (!nest->packs_weights)
+        return;
+    cost->weight_traffic = weights;
+    double cold = nest->weight_bytes * coverage(blocks, for_weights) * MEMORY_CYCLES;
+    // Only the first visit waits for memory, so only its arithmetic can hide the wait.
+    double cover = cost->compute_cycles * fmin(1, cold / (runs * touched.weights * MEMORY_CYCLES));
+    cost->cycles += cold - (part->decided[DECIDE_PREFETCH] ? 0.8 : 0.3) * fmin(cold, cover);
+}
+
+static void cost_phase(const Space *space, const Schedule *schedule, int first, int last,
+                       Cost *cost) {
+    const Algorithm *algorithm = space_algorithm(space, schedule->winograd);
+    Box boxes[MAX_STAGES];
+    Part parts[MAX_STAGES];
+    Touched touched[MAX_STAGES];
+    for (int stage = first; stage < last; stage++) {
+        for (int i = 0; i < algorithm->nests.at[stage].stage->axes.count; i++) {
+            boxes[stage].bounds[i] = (Bounds){INDEX_LIMIT, -1};
+            boxes[stage].moves_with[i] = 0;
+        }
+    }
+    Blocks blocks =
+        cut_blocks(space, &algorithm->nests.at[last], schedule->stages[last], &boxes[last]);
+    for (int stage = last; stage >= first; stage--) {
+        const Nest *nest = &algorithm->nests.at[stage];
+        StageCost *mine = &cost->stages[stage];
+        Bounds *columns = nest->packs_weights ? &boxes[stage].bounds[nest->columns] : NULL;
+        if (columns && stage < last) { // packed weights come in whole panels
+            int64_t panel = panel_width(space, nest, schedule->stages[stage]);
+            columns->first -= columns->first % panel;
+            columns->last =
+                min_of(round_up(columns->last + 1, panel), nest_extent(nest, nest->columns)) - 1;
+        }
+        spread_needs(algorithm, first, stage, boxes);
+        parts[stage] =
+            part_of(space, nest, schedule->stages[stage], &boxes[stage], &mine->recomputation);
+        touched[stage] = touched_by(&parts[stage], mine->recomputation);
+        add_reuse(&parts[stage], touched[stage], add_arithmetic(&parts[stage], mine), mine);
+        blocks.footprint += mine->l2_footprint - (nest->reads.count ? touched[stage].data : 0);
+    }
+    for (int stage = first; stage <= last; stage++) {
+        StageCost *mine = &cost->stages[stage];
+        add_stalls(&parts[stage], &boxes[stage], &blocks, touched[stage], mine);
+        mine->blocks = blocks.blocks;
+        mine->balance = 1 / (blocks.busiest * space->threads);
+        cost->cycles += mine->cycles;
+    }
+    cost->cycles += space->threads > 1 ? BARRIER_CYCLES : 0;
+    cost->phases++;
+}
+
+Cost schedule_cost(const Space *space, const Schedule *schedule) {
+    Cost cost = {.stage_count = space_algorithm(space, schedule->winograd)->nests.count};
+    for (int first = 0, last = 0; last < cost.stage_count; last++) {
+        if (!schedule->stages[last][DECIDE_FUSE]) {
+            cost_phase(space, schedule, first, last, &cost);
+            first = last + 1;
+        }
+    }
+    return cost;
+}

@@ -1,0 +1,152 @@
+#include "schedule/merge.h"
+
+#include "compute/reduction.h"
+
+#include <inttypes.h>
+
+static bool walk_as_one(const Index *offset, const Index *slow, const Index *fast) {
+    int64_t slow_stride, fast_stride;
+    return index_stride(offset, slow, &slow_stride) && index_stride(offset, fast, &fast_stride) &&
+           slow_stride == fast_stride * fast->extent->max;
+}
+
+static bool can_merge(Pool *pool, const Expr *body, const Index *slow, const Index *fast) {
+    if (!index_is_constant(fast->extent))
+        return false;
+    ExprList nodes = expr_nodes(pool->arena, body);
+    list_each (each, nodes) {
+        const Expr *node = *each;
+        if (node->kind == EXPR_LOAD
+                ? !walk_as_one(load_offset(pool, node), slow, fast)
+                : node->index && (index_uses(node->index, slow) || index_uses(node->index, fast)))
+            return false;
+    }
+    return true;
+}
+
+// Replaces axes i and i + 1 by one, and gives the old two in `values`.
+static void merge_pair(Pool *pool, Indices *axes, int i, Map *values) {
+    const Index *slow = axes->at[i], *fast = axes->at[i + 1];
+    const Index *merged = index_axis(pool, slow->name, index_mul(pool, slow->extent, fast->extent));
+    map_put(values, slow, index_div(pool, merged, fast->extent));
+    map_put(values, fast, index_mod(pool, merged, fast->extent));
+    axes->at[i] = merged;
+    for (int j = i + 1; j < axes->count; j++)
+        axes->at[j] = j + 1 < axes->count ? axes->at[j + 1] : NULL;
+    axes->count--;
+}
+
+static int64_t step_size(Pool *pool, const Expr *load, const Index *step) {
+    int64_t stride;
+    return index_stride(load_offset(pool, load), step, &stride) ? imaxabs(stride) : INT64_MAX;
+}
+
+static void order_steps(Pool *pool, Stage *stage) {
+    Reduction reduction = reduction_find(stage->body);
+    if (!reduction.reduce)
+        return;
+    Indices steps = *reduction.reduce->indices;
+    const Expr *term = reduction.reduce->args[0], *load = reduction.data;
+    ExprList nodes = expr_nodes(pool->arena, term);
+    list_each (node, nodes)
+        load = !load && (*node)->kind == EXPR_LOAD ? *node : load;
+    for (int i = 1; load && i < steps.count; i++) {
+        const Index *step = steps.at[i];
+        for (int j = i;
+             j > 0 && step_size(pool, load, steps.at[j - 1]) < step_size(pool, load, step); j--) {
+            steps.at[j] = steps.at[j - 1];
+            steps.at[j - 1] = step;
+        }
+    }
+    for (int i = (int)steps.count - 2; i >= 0; i--) {
+        Map values = {.arena = pool->arena};
+        if (can_merge(pool, term, steps.at[i], steps.at[i + 1])) {
+            merge_pair(pool, &steps, i, &values);
+            term = expr_substitute(pool, term, &values);
+        }
+    }
+    stage->body = expr_replace(pool, stage->body, reduction.reduce,
+                               expr_reduce(pool, reduction.reduce->op, &steps, term));
+}
+
+// Whether a later stage, having merged its own axes, wraps around in this axis of `stage`.
+static bool readers_wrap(Arena *arena, const StageList *stages, const Stage *stage,
+                         const Index *axis) {
+    int dimension = indices_find(&stage->position, axis);
+    list_each (reader, *stages) {
+        ExprList nodes = stage_nodes(arena, *reader);
+        list_each (node, nodes)
+            if ((*node)->tensor == stage->output &&
+                (*node)->indices->at[dimension]->kind == INDEX_MOD)
+                return true;
+    }
+    return false;
+}
+
+typedef struct {
+    const Stage *before;
+    Tensor *merged;
+    uint32_t joins; // a bit for each old axis that was merged with the one before it
+} Reshaping;
+
+static const Expr *load_merged(Pool *pool, const Expr *expr, void *context) {
+    const Reshaping *reshaping = context;
+    const Stage *before = reshaping->before;
+    if (expr->tensor != before->output)
+        return expr;
+    Indices position = {0};
+    for (int i = 0; i < before->axes.count; i++) {
+        const Index *axis = before->axes.at[i];
+        const Index *index = expr->indices->at[indices_find(&before->position, axis)];
+        if (reshaping->joins >> i & 1) {
+            const Index **last = &position.at[position.count - 1];
+            *last = index_add(pool, index_mul(pool, *last, axis->extent), index);
+        } else {
+            indices_push(&position, index);
+        }
+    }
+    return expr_load(pool, reshaping->merged, &position);
+}
+
+// An intermediate is computed in boxes, and a box in merged axes may be much more than its readers
+// need. So it merges only what they have merged, or what gives a contraction longer rows.
+static void merge_stage(Pool *pool, const StageList *stages, Stage *stage, bool is_intermediate) {
+    const Stage before = *stage;
+    Reshaping reshaping = {.before = &before};
+    bool is_free = !is_intermediate || reduction_find(stage->body).data;
+    Indices axes = stage->axes;
+    for (int i = (int)axes.count - 2; i >= 0; i--) {
+        const Index *slow = axes.at[i], *fast = axes.at[i + 1];
+        const Index *offset = indices_dot(pool, &stage->position, &stage->output->strides);
+        Map values = {.arena = pool->arena};
+        if (!stage->condition && walk_as_one(offset, slow, fast) &&
+            can_merge(pool, stage->body, slow, fast) &&
+            (is_free || readers_wrap(pool->arena, stages, &before, before.axes.at[i + 1]))) {
+            merge_pair(pool, &axes, i, &values);
+            stage_change_axes(pool, stage, &axes, &values);
+            reshaping.joins |= 1U << (i + 1);
+        }
+    }
+    if (!is_intermediate)
+        return;
+    Indices shape = indices_extents(&axes);
+    reshaping.merged = tensor_create(pool, stage->output->name, stage->output->type, &shape);
+    reshaping.merged->definition = stage;
+    stage->output = reshaping.merged;
+    stage->position = axes;
+    list_each (reader, *stages)
+        stage_rewrite(pool, *reader, load_merged, &reshaping);
+}
+
+StageList merge_axes(Pool *pool, const StageList *stages) {
+    StageList copies = {0};
+    list_each (stage, *stages)
+        list_push(pool->arena, &copies, arena_copy(pool->arena, *stage, sizeof **stage));
+    for (int i = copies.count - 1; i >= 0; i--) {
+        if (copies.at[i]->is_serial)
+            continue;
+        order_steps(pool, copies.at[i]);
+        merge_stage(pool, &copies, copies.at[i], i + 1 < copies.count);
+    }
+    return copies;
+}

@@ -1,0 +1,198 @@
+#include "schedule/nest.h"
+
+#include "schedule/merge.h"
+
+// The most points that unrolled axes may put in one tile: Winograd's 6 by 6.
+enum { MAX_UNROLLED = 36 };
+
+int64_t nest_extent(const Nest *nest, int axis) {
+    return axis < 0 ? 1 : nest->stage->axes.at[axis]->extent->max;
+}
+
+int64_t nest_first_steps(const Nest *nest) {
+    const Expr *reduce = nest->reduction.reduce;
+    return reduce ? reduce->indices->at[0]->extent->max : 1;
+}
+
+int64_t nest_last_steps(const Nest *nest) {
+    const Expr *reduce = nest->reduction.reduce;
+    return reduce ? reduce->indices->at[reduce->indices->count - 1]->extent->max : 1;
+}
+
+int64_t nest_steps(const Nest *nest) {
+    return nest->reduction.reduce ? (int64_t)indices_points(nest->reduction.reduce->indices) : 1;
+}
+
+// Whether every load in `expr` stands still or moves to the next element along `axis`.
+static bool is_contiguous(Pool *pool, const Expr *expr, const Index *axis, const Expr *except) {
+    ExprList nodes = expr_nodes(pool->arena, expr);
+    list_each (each, nodes) {
+        const Expr *node = *each;
+        int64_t stride;
+        if (node->kind == EXPR_GUARD && index_uses(node->index, axis))
+            return false;
+        if (node->kind == EXPR_LOAD && node != except &&
+            (!index_stride(load_offset(pool, node), axis, &stride) || (stride != 0 && stride != 1)))
+            return false;
+    }
+    return true;
+}
+
+static bool can_pack(const Nest *nest, const Index *column) {
+    const Expr *weights = nest->reduction.weights;
+    if (!weights || !weights->tensor->is_constant || !load_uses(weights, column))
+        return false;
+    double points = (double)nest_steps(nest);
+    for (int i = 0; i < nest->stage->axes.count; i++)
+        points *= load_uses(weights, nest->stage->axes.at[i]) ? (double)nest_extent(nest, i) : 1;
+    return points <= 8 * (double)tensor_elements(weights->tensor) &&
+           nest->stage->axes.count + nest->reduction.reduce->indices->count + 3 <= MAX_AXES;
+}
+
+static void choose_vectoring(Pool *pool, Nest *nest) {
+    const Stage *stage = nest->stage;
+    Reduction *reduction = &nest->reduction;
+    const Expr *reduce = reduction->reduce;
+    const Index *column = stage->axes.count ? stage->axes.at[stage->axes.count - 1] : NULL;
+    if (stage->is_serial || (reduce ? reduce : stage->body)->type != TYPE_F32)
+        return;
+    nest->vectoring = column ? VECTOR_COLUMNS : VECTOR_NONE;
+    if (!reduce)
+        return;
+    bool packs = column && can_pack(nest, column);
+    const Index *step = reduce->indices->at[reduce->indices->count - 1];
+    if (step->extent->max >= 4 && is_contiguous(pool, reduce->args[0], step, NULL) &&
+        !(column &&
+          is_contiguous(pool, reduce->args[0], column, packs ? reduction->weights : NULL)))
+        nest->vectoring = VECTOR_REDUCTION;
+    else if (column && reduction->condition && index_uses(reduction->condition, column))
+        *reduction = (Reduction){.reduce = reduce, .term = reduce->args[0]}; // tested lane by lane
+    else
+        nest->packs_weights = packs;
+}
+
+// A short axis whose value picks a branch is unrolled, which decides the branch at compile time.
+static uint32_t find_unrolled(Arena *arena, const Nest *nest) {
+    uint32_t unrolled = 0;
+    int64_t points = 1;
+    ExprList nodes = expr_nodes(arena, nest->stage->body);
+    for (int i = 0; !nest->reduction.reduce && i < nest->stage->axes.count; i++) {
+        const Index *axis = nest->stage->axes.at[i];
+        bool picks = false;
+        list_each (node, nodes)
+            picks |= (*node)->kind == EXPR_GUARD && (*node)->index->size == 1 &&
+                     index_uses((*node)->index, axis);
+        if (picks && i != nest->columns && index_is_constant(axis->extent) &&
+            axis->extent->max <= 6 && points * axis->extent->max <= MAX_UNROLLED) {
+            unrolled |= 1U << i;
+            points *= axis->extent->max;
+        }
+    }
+    return unrolled;
+}
+
+// The innermost axis outside `taken`, passing over very short ones when there is a choice.
+static int innermost(const Nest *nest, uint32_t taken) {
+    int best = -1;
+    for (int i = 0; i < nest->stage->axes.count; i++)
+        if (!(taken >> i & 1) &&
+            (nest_extent(nest, i) >= 4 || nest_extent(nest, i) >= nest_extent(nest, best)))
+            best = i;
+    return best;
+}
+
+static uint32_t bit(int axis) {
+    return axis < 0 ? 0 : 1U << axis;
+}
+
+static void choose_axes(Arena *arena, Nest *nest) {
+    const Indices *axes = &nest->stage->axes;
+    const Reduction *reduction = &nest->reduction;
+    nest->outer = nest->rows = nest->columns = -1;
+    if (nest->stage->is_serial)
+        return;
+    for (int i = 0; reduction->weights && i < axes->count; i++)
+        nest->weight_axes |= load_uses(reduction->weights, axes->at[i]) ? bit(i) : 0;
+    if (nest->vectoring != VECTOR_REDUCTION)
+        nest->columns = (int)axes->count - 1;
+    nest->unrolled = find_unrolled(arena, nest);
+    uint32_t taken = nest->unrolled | bit(nest->columns);
+    nest->rows = innermost(nest, taken | nest->weight_axes); // such rows share their weights
+    if (nest->rows < 0)
+        nest->rows = innermost(nest, taken);
+    nest->outer = innermost(nest, taken | bit(nest->rows));
+
+    if (!reduction->reduce || nest->columns < 0)
+        return;
+    const Expr *data = reduction->data ? reduction->data : reduction->term;
+    nest->shares_data = reduction->data && !load_uses(data, axes->at[nest->columns]);
+    if (nest->shares_data || nest->rows < 0 || data->kind != EXPR_LOAD || nest_last_steps(nest) > 7)
+        return;
+    const Index *step = reduction->reduce->indices->at[reduction->reduce->indices->count - 1];
+    for (int i = 0; i < data->indices->count; i++)
+        nest->slides |= index_is_constant(step->extent) && index_uses(data->indices->at[i], step) &&
+                        index_uses(data->indices->at[i], axes->at[nest->rows]);
+}
+
+static double instructions(const Expr *node) {
+    if (node->kind != EXPR_APPLY)
+        return 0;
+    switch (node->op) {
+    case OP_DIV:
+    case OP_SQRT: return 8;
+    case OP_EXP: return 13;
+    case OP_TANH:
+    case OP_ERF: return 22;
+    default: return node->op > OP_EXP && node->op < OP_CAST ? 200 : 1;
+    }
+}
+
+static void count_work(Arena *arena, Nest *nest) {
+    const Reduction *reduction = &nest->reduction;
+    Map in_term = {.arena = arena}, tensors = {.arena = arena};
+    ExprList nodes = reduction->reduce ? expr_nodes(arena, reduction->term) : (ExprList){0};
+    list_each (node, nodes)
+        map_visit(&in_term, *node);
+    nest->term_operations = reduction->data ? 0 : 1; // a product is fused with its sum
+    nodes = expr_nodes(arena, nest->stage->body);
+    list_each (each, nodes) {
+        const Expr *node = *each;
+        bool repeats = map_get(&in_term, node);
+        *(repeats ? &nest->term_operations : &nest->operations) += instructions(node);
+        if (node->kind != EXPR_LOAD)
+            continue;
+        *(repeats ? &nest->term_loads : &nest->loads) += 1;
+        double *bytes = node == reduction->weights ? &nest->weight_bytes
+                        : repeats                  ? &nest->data_bytes
+                                                   : &nest->other_bytes;
+        if (map_visit(&tensors, node->tensor))
+            *bytes += (double)tensor_elements(node->tensor) * (double)type_size(node->type);
+    }
+}
+
+static void find_reads(Arena *arena, Algorithm *algorithm, int number) {
+    Nest *nest = &algorithm->nests.at[number];
+    ExprList nodes = stage_nodes(arena, nest->stage);
+    list_each (node, nodes) {
+        for (int i = 0; i < number; i++) {
+            if ((*node)->tensor == algorithm->nests.at[i].stage->output) {
+                list_push(arena, &nest->reads, (Read){i, (*node)->indices});
+                algorithm->nests.at[i].last_reader = number;
+            }
+        }
+    }
+}
+
+Algorithm algorithm_create(Pool *pool, const StageList *stages, int winograd) {
+    Algorithm algorithm = {.winograd = winograd};
+    StageList merged = merge_axes(pool, stages);
+    for (int i = 0; i < merged.count; i++) {
+        Nest nest = {.stage = merged.at[i], .reduction = reduction_find(merged.at[i]->body)};
+        choose_vectoring(pool, &nest);
+        choose_axes(pool->arena, &nest);
+        count_work(pool->arena, &nest);
+        list_push(pool->arena, &algorithm.nests, nest);
+        find_reads(pool->arena, &algorithm, i);
+    }
+    return algorithm;
+}

@@ -1,0 +1,59 @@
+// A stage seen as a loop nest: which axis becomes vectors, which gives the rows of the register
+// tile, and in what order the reduction runs. None of this is a decision; it follows from the
+// stage.
+//
+// Every stage has this one shape, whether it is a convolution, a pooling or a bare copy.
+#pragma once
+
+#include "compute/reduction.h"
+#include "compute/task.h"
+
+typedef enum {
+    VECTOR_NONE,
+    VECTOR_COLUMNS,   // lanes are consecutive outputs
+    VECTOR_REDUCTION, // lanes are consecutive steps of the reduction, combined at the end
+} Vectoring;
+
+// Where a stage reads an earlier one.
+typedef struct {
+    int producer;
+    const Indices *position;
+} Read;
+
+typedef struct {
+    const Stage *stage;  // with its axes merged; an intermediate has one dimension for each
+    Reduction reduction; // its axes, the *steps*, are outermost first
+    Vectoring vectoring;
+
+    // Numbers of axes, or -1. Blocks are cut along these three; the rest take one value a block.
+    int outer, rows, columns;
+    uint32_t unrolled; // a bit for each axis that a register tile covers whole
+
+    bool packs_weights; // they are constants, and differ from lane to lane
+    bool shares_data;   // all lanes use the same element of the data: a dense contraction
+    bool slides;        // neighbouring rows read the same vectors: a depthwise window
+
+    List(Read) reads;
+    int last_reader; // the number of the last stage that reads this one
+
+    // For the analytic model: instructions for each vector, and bytes for the whole stage.
+    double term_operations, term_loads, operations, loads;
+    double data_bytes, weight_bytes, other_bytes;
+    uint32_t weight_axes; // a bit for each axis that the weights depend on
+} Nest;
+
+// One way to compute a task.
+typedef struct {
+    int winograd; // as in Schedule
+    List(Nest) nests;
+} Algorithm;
+
+Algorithm algorithm_create(Pool *pool, const StageList *stages, int winograd);
+
+// The largest extent of an axis; 1 for -1.
+int64_t nest_extent(const Nest *nest, int axis);
+
+// The same for the outermost step, the innermost, and all of them; 1 without a reduction.
+int64_t nest_first_steps(const Nest *nest);
+int64_t nest_last_steps(const Nest *nest);
+int64_t nest_steps(const Nest *nest);

@@ -1,0 +1,36 @@
+// The inside of a Space, for the analytic model and for lowering.
+#pragma once
+
+#include "schedule/nest.h"
+#include "schedule/schedule.h"
+
+struct Space {
+    const Task *task;
+    const Target *target;
+    int threads;
+    List(Algorithm) algorithms; // the task as written comes first
+};
+
+const Algorithm *space_algorithm(const Space *space, int winograd); // NULL if it has none such
+
+// Makes any schedule of one of the space's algorithms legal, changing as little as it can. A legal
+// schedule is one that this leaves alone.
+void schedule_repair(const Space *space, Schedule *schedule);
+
+// Values worth trying for one decision, the others being as they are; at least one.
+typedef struct {
+    int count;
+    int32_t at[48];
+} Choices;
+
+Choices schedule_choices(const Space *space, const Schedule *schedule, int stage,
+                         Decision decision);
+
+// Output elements along the vector axis in one register tile.
+int64_t panel_width(const Space *space, const Nest *nest, const int32_t *decisions);
+
+// A block's extent along any axis of the stage that ends a phase.
+int64_t block_extent(const Nest *nest, const int32_t *decisions, int axis);
+
+// The axes in the order in which blocks are numbered, slowest first. Each thread takes a range.
+void block_order(const Nest *nest, const int32_t *decisions, int *order);
