@@ -38,7 +38,7 @@ static void note_buffer(Builder *builder, const Buffer *buffer) {
     list_push(builder->pool->arena, &builder->phase->buffers, buffer);
 }
 
-Statement *build(Builder *builder, Statement statement) {
+Statement *loops_add(Builder *builder, Statement statement) {
     Statement *copy = arena_copy(builder->pool->arena, &statement, sizeof statement);
     list_push(builder->pool->arena, builder->scope->block, copy);
     if (statement.address.buffer)
@@ -46,62 +46,62 @@ Statement *build(Builder *builder, Statement statement) {
     return copy;
 }
 
-const Value *build_value(Builder *builder, Type type, bool is_vector, Statement statement) {
+const Value *loops_value(Builder *builder, Type type, bool is_vector, Statement statement) {
     assert(!is_vector || type == TYPE_F32 || type == TYPE_BOOL);
     Value value = {builder->names++, type, is_vector};
     statement.result = arena_copy(builder->pool->arena, &value, sizeof value);
-    return build(builder, statement)->result;
+    return loops_add(builder, statement)->result;
 }
 
-const Index *build_variable(Builder *builder, const char *name, int64_t min, int64_t max) {
+const Index *loops_variable(Builder *builder, const char *name, int64_t min, int64_t max) {
     name = arena_format(builder->pool->arena, "%s%d", name, builder->names++);
     return index_variable(builder->pool, name, min, max);
 }
 
-const Index *build_let(Builder *builder, const char *name, const Index *index) {
+const Index *loops_let(Builder *builder, const char *name, const Index *index) {
     if (index->size <= 1 && (index->kind != INDEX_SUM || index->terms[0].factor == 1))
         return index;
     const Index *variable = builder_recall(builder, index);
     if (!variable) {
-        variable = build_variable(builder, name, index->min, index->max);
-        build(builder, (Statement){DO_LET, .variable = variable, .index = index});
+        variable = loops_variable(builder, name, index->min, index->max);
+        loops_add(builder, (Statement){DO_LET, .variable = variable, .index = index});
         builder_remember(builder, index, variable);
     }
     return variable;
 }
 
-void build_range(Builder *builder, const Index *variable, const Index *first, const Index *end) {
+void loops_range(Builder *builder, const Index *variable, const Index *first, const Index *end) {
     Statement *loop =
-        build(builder, (Statement){DO_FOR, .variable = variable, .first = first, .index = end});
+        loops_add(builder, (Statement){DO_FOR, .variable = variable, .first = first, .index = end});
     open_scope(builder, loop, &loop->body);
 }
 
-const Index *build_for(Builder *builder, const char *name, const Index *count, int64_t most) {
+const Index *loops_for(Builder *builder, const char *name, const Index *count, int64_t most) {
     const Index *zero = index_constant(builder->pool, 0);
     if (most <= 1) {
-        build_if(builder, index_plus(builder->pool, count, -1));
+        loops_if(builder, index_plus(builder->pool, count, -1));
         return zero;
     }
-    const Index *variable = build_variable(builder, name, 0, most - 1);
-    build_range(builder, variable, zero, count);
+    const Index *variable = loops_variable(builder, name, 0, most - 1);
+    loops_range(builder, variable, zero, count);
     return variable;
 }
 
-void build_if(Builder *builder, const Index *condition) {
+void loops_if(Builder *builder, const Index *condition) {
     Statement *branch = condition && !index_always(condition)
-                            ? build(builder, (Statement){DO_IF, .index = condition})
+                            ? loops_add(builder, (Statement){DO_IF, .index = condition})
                             : NULL;
     open_scope(builder, branch, branch ? &branch->body : builder->scope->block);
 }
 
-void build_else(Builder *builder) {
+void loops_else(Builder *builder) {
     Statement *branch = builder->scope->opener;
     assert(branch && branch->action == DO_IF);
-    build_end(builder);
+    loops_end(builder);
     open_scope(builder, branch, &branch->otherwise);
 }
 
-void build_end(Builder *builder) {
+void loops_end(Builder *builder) {
     builder->scope = builder->scope->parent;
 }
 
@@ -116,12 +116,12 @@ void builder_remember(Builder *builder, const void *key, const void *known) {
     map_put(&builder->scope->known, key, known);
 }
 
-const Index *build_lane(Builder *builder, const Index *count) {
+const Index *loops_lane(Builder *builder, const Index *count) {
     if (index_is(count, 1))
         return index_constant(builder->pool, 0);
     const Index *lane = builder_recall(builder, &count->constant);
     if (!lane) {
-        lane = build_variable(builder, "lane", 0, count->max - 1);
+        lane = loops_variable(builder, "lane", 0, count->max - 1);
         map_put(&builder->lane_counts, lane, count);
         builder_remember(builder, &count->constant, lane); // `count` itself keys its DO_LET
     }

@@ -30,50 +30,50 @@ typedef struct {
 Builder builder_create(Pool *pool, int lanes);
 Phase *builder_start_phase(Builder *builder);
 
-Statement *build(Builder *builder, Statement statement);
-const Value *build_value(Builder *builder, Type type, bool is_vector, Statement statement);
-const Index *build_variable(Builder *builder, const char *name, int64_t min, int64_t max);
+Statement *loops_add(Builder *builder, Statement statement);
+const Value *loops_value(Builder *builder, Type type, bool is_vector, Statement statement);
+const Index *loops_variable(Builder *builder, const char *name, int64_t min, int64_t max);
 
 // A variable that holds `index`, or `index` itself when it is as simple.
-const Index *build_let(Builder *builder, const char *name, const Index *index);
+const Index *loops_let(Builder *builder, const char *name, const Index *index);
 
-// Each of these opens a scope that build_end closes. A loop that runs once, or a condition that
+// Each of these opens a scope that loops_end closes. A loop that runs once, or a condition that
 // always holds, leaves no statement. `most` bounds `count`.
-const Index *build_for(Builder *builder, const char *name, const Index *count, int64_t most);
-void build_range(Builder *builder, const Index *variable, const Index *first, const Index *end);
-void build_if(Builder *builder, const Index *condition); // NULL always holds
-void build_else(Builder *builder);
-void build_end(Builder *builder);
+const Index *loops_for(Builder *builder, const char *name, const Index *count, int64_t most);
+void loops_range(Builder *builder, const Index *variable, const Index *first, const Index *end);
+void loops_if(Builder *builder, const Index *condition); // NULL always holds
+void loops_else(Builder *builder);
+void loops_end(Builder *builder);
 
 // What the open scopes know about an expression or an index.
 const void *builder_recall(const Builder *builder, const void *key);
 void builder_remember(Builder *builder, const void *key, const void *known);
 
 // A variable that stands for the lanes [0, count). An expression that uses it is a vector.
-const Index *build_lane(Builder *builder, const Index *count);
+const Index *loops_lane(Builder *builder, const Index *count);
 
 bool builder_is_vector(Builder *builder, const Expr *expr);
 
-Address build_address(Builder *builder, const Expr *load);
+Address loops_address(Builder *builder, const Expr *load);
 
 // A variable that holds the int64 `position`, once it is checked against `extent`.
-const Index *build_lookup(Builder *builder, const Expr *position, const Index *extent);
+const Index *loops_lookup(Builder *builder, const Expr *position, const Index *extent);
 
-const Value *build_expr(Builder *builder, const Expr *expr);
-const Value *build_as(Builder *builder, const Expr *expr, bool is_vector);
-const Value *build_apply(Builder *builder, Op op, Type type, const Value *a, const Value *b,
+const Value *loops_expr(Builder *builder, const Expr *expr);
+const Value *loops_as(Builder *builder, const Expr *expr, bool is_vector);
+const Value *loops_apply(Builder *builder, Op op, Type type, const Value *a, const Value *b,
                          const Value *c);
 
 // A value that may be assigned, starting from the identity of `op`.
-const Value *build_total(Builder *builder, Op op, Type type, bool is_vector);
-void build_assign(Builder *builder, const Value *total, const Value *value);
+const Value *loops_total(Builder *builder, Op op, Type type, bool is_vector);
+void loops_assign(Builder *builder, const Value *total, const Value *value);
 
 // total = op(total, term), fused where the term is a product.
-void build_accumulate(Builder *builder, Op op, const Value *total, const Expr *term);
+void loops_accumulate(Builder *builder, Op op, const Value *total, const Expr *term);
 
 // The same in the first `count` lanes alone.
-void build_accumulate_lanes(Builder *builder, Op op, const Value *total, const Expr *term,
+void loops_accumulate_lanes(Builder *builder, Op op, const Value *total, const Expr *term,
                             const Index *count);
 
 // Stores `value` where the expression `place`, a load, would read.
-void build_store(Builder *builder, const Expr *place, const Expr *value);
+void loops_store(Builder *builder, const Expr *place, const Expr *value);

@@ -145,15 +145,15 @@ static Blocks open_blocks(Lowering *lowering, Sweep *sweep) {
                                    block_extent(sweep->nest, sweep->decided, order[i])));
     const Index *jobs = indices_product(pool, &blocks.counts), *threads = builder->phase->threads;
     const Index *before = index_mul(pool, builder->phase->thread, jobs);
-    blocks.first = build_let(builder, "first", index_div(pool, before, threads));
+    blocks.first = loops_let(builder, "first", index_div(pool, before, threads));
     const Index *end =
-        build_let(builder, "end", index_div(pool, index_add(pool, before, jobs), threads));
-    blocks.job = build_variable(builder, "job", 0, jobs->max - 1);
-    build_range(builder, blocks.job, blocks.first, end);
+        loops_let(builder, "end", index_div(pool, index_add(pool, before, jobs), threads));
+    blocks.job = loops_variable(builder, "job", 0, jobs->max - 1);
+    loops_range(builder, blocks.job, blocks.first, end);
 
     Indices position = indices_unflatten(pool, blocks.job, &blocks.counts);
     for (int i = 0; i < axes->count; i++) {
-        indices_push(&blocks.numbers, build_let(builder, "block", position.at[i]));
+        indices_push(&blocks.numbers, loops_let(builder, "block", position.at[i]));
         const Index *extent = axes->at[order[i]]->extent;
         int64_t size = block_extent(sweep->nest, sweep->decided, order[i]);
         const Index *start = index_times(pool, blocks.numbers.at[i], size);
@@ -198,11 +198,11 @@ static void lower_blocks(Lowering *lowering, int first, int last) {
         add_inputs(lowering, sweep);
         if (stage + 1 < lowering->algorithm->nests.count)
             add_intermediate(lowering, stage, stage < last);
-        build_if(builder, is_new);
+        loops_if(builder, is_new);
         sweep_box(sweep);
-        build_end(builder);
+        loops_end(builder);
     }
-    build_end(builder);
+    loops_end(builder);
 }
 
 Kernel *kernel_lower(Pool *pool, const Space *space, const Schedule *schedule) {
@@ -227,7 +227,7 @@ Kernel *kernel_lower(Pool *pool, const Space *space, const Schedule *schedule) {
         list_push(pool->arena, &kernel->phases, builder_start_phase(&lowering->builder));
         if (nest->stage->is_serial) {
             add_inputs(lowering, &lowering->sweeps[stage]);
-            build_serial(&lowering->builder, nest->stage);
+            lower_serial(&lowering->builder, nest->stage);
         } else {
             lower_blocks(lowering, first, stage);
         }

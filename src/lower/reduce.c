@@ -92,10 +92,10 @@ static void accumulate(const Reducer *reducer, const Summands *summands) {
     list_each (summand, *summands) {
         bool is_tested = !index_always(summand->condition);
         if (is_tested)
-            build_if(builder, summand->condition);
-        build_accumulate(builder, reducer->op, summand->total, summand->term);
+            loops_if(builder, summand->condition);
+        loops_accumulate(builder, reducer->op, summand->total, summand->term);
         if (is_tested)
-            build_end(builder);
+            loops_end(builder);
     }
 }
 
@@ -108,10 +108,10 @@ static void prefetch(const Reducer *reducer, const Cursor *cursor, const Index *
     const Index *extent = pass_extent(reducer, cursor->level);
     const Index *walked = index_add(pool, index_mul(pool, cursor->walked, extent), step);
     for (int64_t ahead = 0; ahead < steps * reducer->pace; ahead += CACHE_LINE)
-        build(reducer->sweep->builder,
-              (Statement){DO_PREFETCH, .address = reducer->next_panel,
-                          .index =
-                              index_plus(pool, index_times(pool, walked, reducer->pace), ahead)});
+        loops_add(reducer->sweep->builder,
+                  (Statement){
+                      DO_PREFETCH, .address = reducer->next_panel,
+                      .index = index_plus(pool, index_times(pool, walked, reducer->pace), ahead)});
 }
 
 static void reduce_from(const Reducer *reducer, Cursor cursor);
@@ -123,7 +123,7 @@ static void write_out(const Reducer *reducer, const Cursor *cursor, const Index 
     for (int64_t i = 0; i < steps; i++) {
         reduce_from(reducer, advance(reducer, cursor, index_plus(pool_of(reducer), first, i)));
         if (reducer->sweep->nest->shares_data)
-            build(reducer->sweep->builder, (Statement){.action = DO_FENCE});
+            loops_add(reducer->sweep->builder, (Statement){.action = DO_FENCE});
     }
 }
 
@@ -170,11 +170,11 @@ static void across_lanes(const Reducer *reducer, const Cursor *cursor) {
             for (int64_t i = vector; i < cursor->summands.count; i += width)
                 list_push(pool->arena, &mine.summands, cursor->summands.at[i]);
             const Index *first = index_plus(pool, start, vector * builder->lanes);
-            mine = advance(reducer, &mine, index_add(pool, first, build_lane(builder, count)));
+            mine = advance(reducer, &mine, index_add(pool, first, loops_lane(builder, count)));
             list_each (summand, mine.summands) {
-                build_if(builder, summand->condition);
-                build_accumulate_lanes(builder, reducer->op, summand->total, summand->term, count);
-                build_end(builder);
+                loops_if(builder, summand->condition);
+                loops_accumulate_lanes(builder, reducer->op, summand->total, summand->term, count);
+                loops_end(builder);
             }
         }
         run_close(builder);
@@ -206,13 +206,13 @@ static void reduce_axis(const Reducer *reducer, const Cursor *cursor) {
     } else {
         const Index *rounds = index_over(pool, extent, unroll),
                     *rest = index_modulo(pool, extent, unroll);
-        const Index *round = build_for(builder, "step", rounds, rounds->max);
+        const Index *round = loops_for(builder, "step", rounds, rounds->max);
         write_out(reducer, cursor, index_times(pool, round, unroll), unroll);
-        build_end(builder);
+        loops_end(builder);
         if (rest->max > 0) {
-            const Index *step = build_for(builder, "step", rest, rest->max);
+            const Index *step = loops_for(builder, "step", rest, rest->max);
             write_out(reducer, cursor, index_add(pool, index_times(pool, rounds, unroll), step), 1);
-            build_end(builder);
+            loops_end(builder);
         }
     }
 }
@@ -220,12 +220,12 @@ static void reduce_axis(const Reducer *reducer, const Cursor *cursor) {
 static void reduce_from(const Reducer *reducer, Cursor cursor) {
     if (cursor.summands.count == 0)
         return;
-    build_if(reducer->sweep->builder, hoist_tests(reducer, &cursor));
+    loops_if(reducer->sweep->builder, hoist_tests(reducer, &cursor));
     if (cursor.level == reducer->steps->count)
         accumulate(reducer, &cursor.summands);
     else
         reduce_axis(reducer, &cursor);
-    build_end(reducer->sweep->builder);
+    loops_end(reducer->sweep->builder);
 }
 
 static void aim_prefetch(Reducer *reducer, const Summand *first) {
@@ -241,13 +241,13 @@ static void aim_prefetch(Reducer *reducer, const Summand *first) {
         start = advance(reducer, &start, index_constant(pool, 0));
     }
     const Expr *term = start.summands.at[0].term;
-    Address address = build_address(
+    Address address = loops_address(
         builder,
         term->args[reducer->sweep->reduction.term->args[0] != reducer->sweep->reduction.weights]);
     reducer->pace = ceil_div(panel * (int64_t)sizeof(float), tile->visitors);
     int64_t slice = ceil_div(steps * reducer->pace, sizeof(float));
     const Index *ahead = index_plus(pool, index_times(pool, tile->number, slice), steps * panel);
-    address.offset = build_let(builder, "next", index_add(pool, address.offset, ahead));
+    address.offset = loops_let(builder, "next", index_add(pool, address.offset, ahead));
     reducer->next_panel = address;
 }
 
@@ -258,7 +258,7 @@ static void reduce_in_lanes(const Reducer *reducer, Summands *summands) {
     Cursor cursor = {.walked = index_constant(builder->pool, 0)};
     for (int i = 0; i < summands->count * width; i++) {
         Summand summand = summands->at[i / width];
-        summand.total = build_total(builder, reducer->op, TYPE_F32, true);
+        summand.total = loops_total(builder, reducer->op, TYPE_F32, true);
         list_push(builder->pool->arena, &cursor.summands, summand);
     }
     reduce_from(reducer, cursor);
@@ -266,8 +266,8 @@ static void reduce_in_lanes(const Reducer *reducer, Summands *summands) {
     list_each (summand, *summands) {
         const Value *total = part++->total;
         for (int i = 1; i < width; i++)
-            total = build_apply(builder, reducer->op, TYPE_F32, total, part++->total, NULL);
-        summand->total = build_value(builder, TYPE_F32, false,
+            total = loops_apply(builder, reducer->op, TYPE_F32, total, part++->total, NULL);
+        summand->total = loops_value(builder, TYPE_F32, false,
                                      (Statement){DO_COLLAPSE, reducer->op, .args = {total}});
     }
 }

@@ -56,12 +56,12 @@ Span span_name(Builder *builder, Span span) {
         is_linear &= span.start->terms[i].atom->kind == INDEX_VARIABLE;
     if (!is_linear) {
         int64_t unit = span_alignment(&span);
-        const Index *units = build_let(builder, "start", index_over(pool, span.start, unit));
+        const Index *units = loops_let(builder, "start", index_over(pool, span.start, unit));
         span.start = index_times(pool, units, unit);
     }
     if (!index_is_constant(span.count)) {
-        const Index *count = build_variable(builder, "count", 0, span.most);
-        build(builder, (Statement){DO_LET, .variable = count, .index = span.count});
+        const Index *count = loops_variable(builder, "count", 0, span.most);
+        loops_add(builder, (Statement){DO_LET, .variable = count, .index = span.count});
         span.count = count;
     }
     return span;
@@ -141,14 +141,14 @@ Runs cover_columns(Pool *pool, const Span *span, int64_t panel, int lanes) {
 }
 
 const Index *run_open(Builder *builder, const Run *run, const char *name, const Index **start) {
-    build_if(builder, run->condition);
+    loops_if(builder, run->condition);
     const Index *step =
-        build_for(builder, name, build_let(builder, "tiles", run->count), run->most);
+        loops_for(builder, name, loops_let(builder, "tiles", run->count), run->most);
     *start = index_add(builder->pool, run->start, index_mul(builder->pool, step, run->size));
     return step;
 }
 
 void run_close(Builder *builder) {
-    build_end(builder);
-    build_end(builder);
+    loops_end(builder);
+    loops_end(builder);
 }

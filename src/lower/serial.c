@@ -4,14 +4,14 @@ static Map open_loops(Builder *builder, const Indices *axes) {
     Map values = {.arena = builder->pool->arena};
     for (int i = 0; i < axes->count; i++) {
         const Index *extent = axes->at[i]->extent;
-        map_put(&values, axes->at[i], build_for(builder, "point", extent, extent->max));
+        map_put(&values, axes->at[i], loops_for(builder, "point", extent, extent->max));
     }
     return values;
 }
 
 static void close_loops(Builder *builder, const Indices *axes) {
     for (int i = 0; i < axes->count; i++)
-        build_end(builder);
+        loops_end(builder);
 }
 
 static void copy_initial(Builder *builder, const Stage *stage) {
@@ -19,7 +19,7 @@ static void copy_initial(Builder *builder, const Stage *stage) {
     Indices axes = indices_axes(pool, "i", &stage->output->shape);
     Map values = open_loops(builder, &axes);
     Indices position = indices_substitute(pool, &axes, &values);
-    build_store(builder, expr_load(pool, stage->output, &position),
+    loops_store(builder, expr_load(pool, stage->output, &position),
                 expr_load(pool, stage->initial, &position));
     close_loops(builder, &axes);
 }
@@ -27,19 +27,19 @@ static void copy_initial(Builder *builder, const Stage *stage) {
 static void scatter(Builder *builder, const Stage *stage, const Map *values) {
     Pool *pool = builder->pool;
     const Indices *shape = &stage->output->shape;
-    const Index *target = build_lookup(builder, expr_substitute(pool, stage->target, values),
+    const Index *target = loops_lookup(builder, expr_substitute(pool, stage->target, values),
                                        indices_product(pool, shape));
     Indices position = indices_unflatten(pool, target, shape);
     const Expr *place = expr_load(pool, stage->output, &position);
     const Expr *value = expr_substitute(pool, stage->body, values);
-    build_store(builder, place,
+    loops_store(builder, place,
                 stage->combine == OP_NONE ? value
                                           : expr_binary(pool, stage->combine, place, value));
 }
 
-void build_serial(Builder *builder, const Stage *stage) {
+void lower_serial(Builder *builder, const Stage *stage) {
     Pool *pool = builder->pool;
-    build_if(builder, index_times(pool, builder->phase->thread, -1));
+    loops_if(builder, index_times(pool, builder->phase->thread, -1));
     if (stage->initial)
         copy_initial(builder, stage);
     if (indices_points(&stage->axes) > 0) {
@@ -48,9 +48,9 @@ void build_serial(Builder *builder, const Stage *stage) {
         if (stage->target)
             scatter(builder, stage, &values);
         else
-            build_store(builder, expr_load(pool, stage->output, &position),
+            loops_store(builder, expr_load(pool, stage->output, &position),
                         expr_substitute(pool, stage->body, &values));
         close_loops(builder, &stage->axes);
     }
-    build_end(builder);
+    loops_end(builder);
 }

@@ -23,7 +23,7 @@ static int open_others(const Sweep *sweep, Tile *tile, bool sharing_weights) {
         bool shares = nest->reduction.weights && !(nest->weight_axes >> i & 1);
         if (is_tiled(nest, i) || shares != sharing_weights)
             continue;
-        const Index *step = build_for(sweep->builder, "outer", span->count, span->most);
+        const Index *step = loops_for(sweep->builder, "outer", span->count, span->most);
         tile->at[i] = index_add(pool, span->start, step);
         if (shares) {
             tile->number = index_add(pool, index_times(pool, tile->number, span->most), step);
@@ -36,7 +36,7 @@ static int open_others(const Sweep *sweep, Tile *tile, bool sharing_weights) {
 
 static void close_loops(const Sweep *sweep, int count) {
     while (count-- > 0)
-        build_end(sweep->builder);
+        loops_end(sweep->builder);
 }
 
 // A condition under which rows [first, last] meet no padding along the row axis, at any step.
@@ -107,21 +107,21 @@ static void dispatch_rows(const Sweep *sweep, Tile tile, Inner *inner) {
     const Index **row = &tile.at[sweep->nest->rows];
     const Index *clear =
         clear_of_padding(sweep, &tile, *row, index_plus(builder->pool, *row, tile.height - 1));
-    build_if(builder, index_never(clear) ? NULL : clear);
+    loops_if(builder, index_never(clear) ? NULL : clear);
     tile.is_interior = true;
     if (!index_never(clear))
         inner(sweep, tile);
     if (!index_always(clear)) {
         if (!index_never(clear))
-            build_else(builder);
+            loops_else(builder);
         const Index *height = index_constant(builder->pool, tile.height);
-        *row = index_add(builder->pool, *row, build_for(builder, "row", height, tile.height));
+        *row = index_add(builder->pool, *row, loops_for(builder, "row", height, tile.height));
         tile.height = 1;
         tile.is_interior = false;
         inner(sweep, tile);
-        build_end(builder);
+        loops_end(builder);
     }
-    build_end(builder);
+    loops_end(builder);
 }
 
 static void sweep_rows(const Sweep *sweep, Tile tile, Inner *inner) {
@@ -170,7 +170,7 @@ static void sweep_columns(const Sweep *sweep, Tile tile, Inner *inner) {
 }
 
 static void one_tile(const Sweep *sweep, Tile tile) {
-    build_tile(sweep, &tile);
+    lower_tile(sweep, &tile);
 }
 
 static void down_the_rows(const Sweep *sweep, Tile tile) {
@@ -188,7 +188,7 @@ void sweep_box(Sweep *sweep) {
     int opened = open_others(sweep, &tile, false);
     int64_t depth = sweep->decided[DECIDE_DEPTH];
     int64_t passes = depth ? nest_first_steps(sweep->nest) / depth : 1;
-    tile.pass = build_for(sweep->builder, "pass", index_constant(pool, passes), passes);
+    tile.pass = loops_for(sweep->builder, "pass", index_constant(pool, passes), passes);
     if (sweep->decided[DECIDE_SWEEP])
         sweep_columns(sweep, tile, down_the_rows);
     else

@@ -24,7 +24,7 @@ static IndexList tile_columns(const Sweep *sweep, const Tile *tile) {
         list_push(pool->arena, &columns,
                   axis < 0 ? NULL
                            : index_add(pool, index_plus(pool, tile->at[axis], done),
-                                       build_lane(builder, count)));
+                                       loops_lane(builder, count)));
     }
     return columns;
 }
@@ -69,12 +69,12 @@ static Points tile_points(const Sweep *sweep, const Tile *tile) {
 
 // Computes what a point has in common with the others ahead of the test around its store, so that
 // it stays known to them.
-static void build_common(Builder *builder, const Expr *expr, const Map *shared) {
+static void loops_common(Builder *builder, const Expr *expr, const Map *shared) {
     if (map_get(shared, expr) && expr->type == TYPE_F32)
-        build_expr(builder, expr);
+        loops_expr(builder, expr);
     else if (expr->kind == EXPR_APPLY)
         for (int i = 0; i < expr->arg_count; i++)
-            build_common(builder, expr->args[i], shared);
+            loops_common(builder, expr->args[i], shared);
 }
 
 // The subexpressions of several points that read nothing outside the task, and so are safe
@@ -104,12 +104,12 @@ static void store_points(const Sweep *sweep, const Points *points) {
         sweep->nest->stage->condition ? find_shared(builder->pool->arena, points) : (Map){0};
     list_each (point, *points) {
         if (!point->condition || index_always(point->condition)) {
-            build_store(builder, point->place, point->body);
+            loops_store(builder, point->place, point->body);
         } else if (!index_never(point->condition)) {
-            build_common(builder, point->body, &shared);
-            build_if(builder, point->condition);
-            build_store(builder, point->place, point->body);
-            build_end(builder);
+            loops_common(builder, point->body, &shared);
+            loops_if(builder, point->condition);
+            loops_store(builder, point->place, point->body);
+            loops_end(builder);
         }
     }
 }
@@ -130,12 +130,12 @@ static const Index *padding_test(const Sweep *sweep, const Tile *tile, const Poi
 // Between passes the partial sums wait in the output.
 static void resume_sums(Builder *builder, const Tile *tile, const Points *points,
                         const Summands *summands) {
-    build_if(builder, index_plus(builder->pool, tile->pass, -1));
+    loops_if(builder, index_plus(builder->pool, tile->pass, -1));
     for (int i = 0; i < points->count; i++) {
         const Value *total = summands->at[i].total;
-        build_assign(builder, total, build_as(builder, points->at[i].place, total->is_vector));
+        loops_assign(builder, total, loops_as(builder, points->at[i].place, total->is_vector));
     }
-    build_end(builder);
+    loops_end(builder);
 }
 
 static void reduce_points(const Sweep *sweep, const Tile *tile, const Points *points) {
@@ -148,7 +148,7 @@ static void reduce_points(const Sweep *sweep, const Tile *tile, const Points *po
         const Point *point = &points->at[i];
         results[i] = expr_substitute(pool, reduce, &point->values);
         const Value *total =
-            build_total(builder, reduce->op, reduce->type, builder_is_vector(builder, results[i]));
+            loops_total(builder, reduce->op, reduce->type, builder_is_vector(builder, results[i]));
         list_push(pool->arena, &summands,
                   (Summand){total, expr_substitute(pool, sweep->reduction.term, &point->values),
                             padding_test(sweep, tile, point), point->row});
@@ -160,22 +160,22 @@ static void reduce_points(const Sweep *sweep, const Tile *tile, const Points *po
     for (int i = 0; i < points->count; i++)
         builder_remember(builder, results[i], summands.at[i].total);
 
-    build_if(builder, pauses ? index_plus(pool, tile->pass, -tile->pass->max) : NULL);
+    loops_if(builder, pauses ? index_plus(pool, tile->pass, -tile->pass->max) : NULL);
     store_points(sweep, points);
     if (pauses) {
-        build_else(builder);
+        loops_else(builder);
         for (int i = 0; i < points->count; i++)
-            build_store(builder, points->at[i].place, results[i]);
+            loops_store(builder, points->at[i].place, results[i]);
     }
-    build_end(builder);
+    loops_end(builder);
 }
 
-void build_tile(const Sweep *sweep, const Tile *tile) {
-    build_if(sweep->builder, NULL);
+void lower_tile(const Sweep *sweep, const Tile *tile) {
+    loops_if(sweep->builder, NULL);
     Points points = tile_points(sweep, tile);
     if (sweep->reduction.reduce)
         reduce_points(sweep, tile, &points);
     else
         store_points(sweep, &points);
-    build_end(sweep->builder);
+    loops_end(sweep->builder);
 }

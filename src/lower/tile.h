@@ -31,7 +31,7 @@ typedef struct {
 Tensor *pack_weights(Sweep *sweep);
 
 void sweep_box(Sweep *sweep);
-void build_tile(const Sweep *sweep, const Tile *tile);
+void lower_tile(const Sweep *sweep, const Tile *tile);
 
 // One point of a tile, as its reduction sees it.
 typedef struct {
@@ -47,4 +47,4 @@ typedef List(Summand) Summands;
 void reduce_tile(const Sweep *sweep, const Tile *tile, Summands *summands);
 
 // One thread, one point at a time, in order.
-void build_serial(Builder *builder, const Stage *stage);
+void lower_serial(Builder *builder, const Stage *stage);

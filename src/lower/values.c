@@ -61,12 +61,12 @@ static Address address_of(Builder *builder, const Expr *load, const Index *lane)
         address.count = is_whole ? NULL : count;
     }
     int64_t constant = offset->kind == INDEX_SUM ? offset->constant : 0;
-    const Index *base = build_let(builder, "at", index_plus(pool, offset, -constant));
+    const Index *base = loops_let(builder, "at", index_plus(pool, offset, -constant));
     address.offset = index_plus(pool, base, constant);
     return address;
 }
 
-Address build_address(Builder *builder, const Expr *load) {
+Address loops_address(Builder *builder, const Expr *load) {
     return address_of(builder, load, vector_lane(builder, load));
 }
 
@@ -116,164 +116,165 @@ static bool has_vector_form(Builder *builder, const Expr *expr, const Index *lan
 }
 
 static void enter_lanes(Builder *builder, const Index *lane) {
-    build_range(builder, lane, index_constant(builder->pool, 0),
+    loops_range(builder, lane, index_constant(builder->pool, 0),
                 map_get(&builder->lane_counts, lane));
     builder->is_by_lane = true;
 }
 
 static void leave_lanes(Builder *builder) {
     builder->is_by_lane = false;
-    build_end(builder);
+    loops_end(builder);
 }
 
-static const Value *build_by_lane(Builder *builder, const Expr *expr, const Index *lane) {
-    const Value *vector = build_total(builder, OP_ADD, expr->type, true);
+static const Value *loops_by_lane(Builder *builder, const Expr *expr, const Index *lane) {
+    const Value *vector = loops_total(builder, OP_ADD, expr->type, true);
     enter_lanes(builder, lane);
-    const Value *element = build_expr(builder, expr);
-    build(builder, (Statement){DO_INSERT, .result = vector, .args = {element}, .index = lane});
+    const Value *element = loops_expr(builder, expr);
+    loops_add(builder, (Statement){DO_INSERT, .result = vector, .args = {element}, .index = lane});
     leave_lanes(builder);
     return vector;
 }
 
-const Value *build_apply(Builder *builder, Op op, Type type, const Value *a, const Value *b,
+const Value *loops_apply(Builder *builder, Op op, Type type, const Value *a, const Value *b,
                          const Value *c) {
-    return build_value(builder, type, a->is_vector, (Statement){DO_APPLY, op, .args = {a, b, c}});
+    return loops_value(builder, type, a->is_vector, (Statement){DO_APPLY, op, .args = {a, b, c}});
 }
 
-const Value *build_total(Builder *builder, Op op, Type type, bool is_vector) {
+const Value *loops_total(Builder *builder, Op op, Type type, bool is_vector) {
     const Expr *identity = expr_constant(builder->pool, type, scalar_identity(op, type));
-    const Value *start = build_as(builder, identity, is_vector);
-    return build_value(builder, type, is_vector, (Statement){DO_DECLARE, .args = {start}});
+    const Value *start = loops_as(builder, identity, is_vector);
+    return loops_value(builder, type, is_vector, (Statement){DO_DECLARE, .args = {start}});
 }
 
-void build_assign(Builder *builder, const Value *total, const Value *value) {
-    build(builder, (Statement){DO_ASSIGN, .result = total, .args = {value}});
+void loops_assign(Builder *builder, const Value *total, const Value *value) {
+    loops_add(builder, (Statement){DO_ASSIGN, .result = total, .args = {value}});
 }
 
-void build_accumulate(Builder *builder, Op op, const Value *total, const Expr *term) {
+void loops_accumulate(Builder *builder, Op op, const Value *total, const Expr *term) {
     bool is_product =
         op == OP_ADD && total->is_vector && term->kind == EXPR_APPLY && term->op == OP_MUL;
-    const Value *a = build_as(builder, is_product ? term->args[0] : term, total->is_vector);
-    const Value *b = is_product ? build_as(builder, term->args[1], true) : NULL;
-    build_assign(builder, total,
-                 is_product ? build_apply(builder, OP_FMA, total->type, a, b, total)
-                            : build_apply(builder, op, total->type, total, a, NULL));
+    const Value *a = loops_as(builder, is_product ? term->args[0] : term, total->is_vector);
+    const Value *b = is_product ? loops_as(builder, term->args[1], true) : NULL;
+    loops_assign(builder, total,
+                 is_product ? loops_apply(builder, OP_FMA, total->type, a, b, total)
+                            : loops_apply(builder, op, total->type, total, a, NULL));
 }
 
-void build_accumulate_lanes(Builder *builder, Op op, const Value *total, const Expr *term,
+void loops_accumulate_lanes(Builder *builder, Op op, const Value *total, const Expr *term,
                             const Index *count) {
     if (index_is(count, builder->lanes)) {
-        build_accumulate(builder, op, total, term);
+        loops_accumulate(builder, op, total, term);
         return;
     }
-    const Value *mask = build_value(builder, TYPE_BOOL, true, (Statement){DO_MASK, .index = count});
+    const Value *mask = loops_value(builder, TYPE_BOOL, true, (Statement){DO_MASK, .index = count});
     const Value *all =
-        build_apply(builder, op, TYPE_F32, total, build_as(builder, term, true), NULL);
-    build_assign(builder, total, build_apply(builder, OP_SELECT, TYPE_F32, mask, all, total));
+        loops_apply(builder, op, TYPE_F32, total, loops_as(builder, term, true), NULL);
+    loops_assign(builder, total, loops_apply(builder, OP_SELECT, TYPE_F32, mask, all, total));
 }
 
-static const Value *build_guard(Builder *builder, const Expr *expr, bool is_vector) {
-    const Value *result = build_total(builder, OP_ADD, expr->type, is_vector);
-    build_if(builder, expr->index);
-    build_assign(builder, result, build_as(builder, expr->args[0], is_vector));
+static const Value *loops_guard(Builder *builder, const Expr *expr, bool is_vector) {
+    const Value *result = loops_total(builder, OP_ADD, expr->type, is_vector);
+    loops_if(builder, expr->index);
+    loops_assign(builder, result, loops_as(builder, expr->args[0], is_vector));
     if (expr->args[1]->kind != EXPR_CONSTANT || expr->args[1]->value.i != 0) {
-        build_else(builder);
-        build_assign(builder, result, build_as(builder, expr->args[1], is_vector));
+        loops_else(builder);
+        loops_assign(builder, result, loops_as(builder, expr->args[1], is_vector));
     }
-    build_end(builder);
+    loops_end(builder);
     return result;
 }
 
 // A reduction that is not its stage's main one gets plain loops.
-static const Value *build_reduce(Builder *builder, const Expr *expr, bool is_vector) {
-    const Value *total = build_total(builder, expr->op, expr->type, is_vector);
+static const Value *loops_reduce(Builder *builder, const Expr *expr, bool is_vector) {
+    const Value *total = loops_total(builder, expr->op, expr->type, is_vector);
     Map values = {.arena = builder->pool->arena};
     for (int i = 0; i < expr->indices->count; i++) {
         const Index *axis = expr->indices->at[i];
-        map_put(&values, axis, build_for(builder, "step", axis->extent, axis->extent->max));
+        map_put(&values, axis, loops_for(builder, "step", axis->extent, axis->extent->max));
     }
-    build_accumulate(builder, expr->op, total,
+    loops_accumulate(builder, expr->op, total,
                      expr_substitute(builder->pool, expr->args[0], &values));
     for (int i = 0; i < expr->indices->count; i++)
-        build_end(builder);
+        loops_end(builder);
     return total;
 }
 
-const Index *build_lookup(Builder *builder, const Expr *position, const Index *extent) {
-    const Value *value = build_expr(builder, position);
-    const Index *variable = build_variable(builder, "found", 0, extent->max - 1);
-    build(builder, (Statement){DO_LOOKUP, .args = {value}, .variable = variable, .index = extent});
+const Index *loops_lookup(Builder *builder, const Expr *position, const Index *extent) {
+    const Value *value = loops_expr(builder, position);
+    const Index *variable = loops_variable(builder, "found", 0, extent->max - 1);
+    loops_add(builder,
+              (Statement){DO_LOOKUP, .args = {value}, .variable = variable, .index = extent});
     return variable;
 }
 
-static const Value *build_looked_up(Builder *builder, const Expr *expr, bool is_vector) {
-    const Index *variable = build_lookup(builder, expr->args[0], expr->index->extent);
+static const Value *loops_looked_up(Builder *builder, const Expr *expr, bool is_vector) {
+    const Index *variable = loops_lookup(builder, expr->args[0], expr->index->extent);
     Map values = {.arena = builder->pool->arena};
     map_put(&values, expr->index, variable);
-    return build_as(builder, expr_substitute(builder->pool, expr->args[1], &values), is_vector);
+    return loops_as(builder, expr_substitute(builder->pool, expr->args[1], &values), is_vector);
 }
 
-static const Value *build_node(Builder *builder, const Expr *expr, const Index *lane) {
+static const Value *loops_node(Builder *builder, const Expr *expr, const Index *lane) {
     const Value *args[3] = {0};
     switch (expr->kind) {
     case EXPR_CONSTANT:
-        return build_value(builder, expr->type, false,
+        return loops_value(builder, expr->type, false,
                            (Statement){DO_LITERAL, .literal = expr->value});
     case EXPR_INDEX:
-        return build_value(builder, expr->type, false, (Statement){DO_INDEX, .index = expr->index});
+        return loops_value(builder, expr->type, false, (Statement){DO_INDEX, .index = expr->index});
     case EXPR_LOAD:
-        return build_value(builder, expr->type, lane,
+        return loops_value(builder, expr->type, lane,
                            (Statement){DO_LOAD, .address = address_of(builder, expr, lane)});
-    case EXPR_GUARD: return build_guard(builder, expr, lane);
-    case EXPR_REDUCE: return build_reduce(builder, expr, lane);
-    case EXPR_LOOKUP: return build_looked_up(builder, expr, lane);
+    case EXPR_GUARD: return loops_guard(builder, expr, lane);
+    case EXPR_REDUCE: return loops_reduce(builder, expr, lane);
+    case EXPR_LOOKUP: return loops_looked_up(builder, expr, lane);
     default:
         for (int i = 0; i < expr->arg_count; i++)
-            args[i] = build_as(builder, expr->args[i], lane);
-        return build_apply(builder, expr->op, expr->type, args[0], args[1], args[2]);
+            args[i] = loops_as(builder, expr->args[i], lane);
+        return loops_apply(builder, expr->op, expr->type, args[0], args[1], args[2]);
     }
 }
 
-const Value *build_expr(Builder *builder, const Expr *expr) {
+const Value *loops_expr(Builder *builder, const Expr *expr) {
     const Value *value = builder_recall(builder, expr);
     if (value && value->is_vector && builder->is_by_lane) {
         const Index *lane = find_lane(builder, expr);
         lane = lane ? lane : index_constant(builder->pool, 0);
-        return build_value(builder, value->type, false,
+        return loops_value(builder, value->type, false,
                            (Statement){DO_EXTRACT, .args = {value}, .index = lane});
     }
     if (!value) {
         const Index *lane = vector_lane(builder, expr);
         assert(!lane || has_vector_type(expr));
-        value = lane && !has_vector_form(builder, expr, lane) ? build_by_lane(builder, expr, lane)
-                                                              : build_node(builder, expr, lane);
+        value = lane && !has_vector_form(builder, expr, lane) ? loops_by_lane(builder, expr, lane)
+                                                              : loops_node(builder, expr, lane);
         builder_remember(builder, expr, value);
     }
     return value;
 }
 
-const Value *build_as(Builder *builder, const Expr *expr, bool is_vector) {
-    const Value *value = build_expr(builder, expr);
+const Value *loops_as(Builder *builder, const Expr *expr, bool is_vector) {
+    const Value *value = loops_expr(builder, expr);
     assert(is_vector || !value->is_vector);
     if (value->is_vector == is_vector)
         return value;
     const Value *spread = builder_recall(builder, value);
     if (!spread) {
         spread =
-            build_value(builder, value->type, true, (Statement){DO_BROADCAST, .args = {value}});
+            loops_value(builder, value->type, true, (Statement){DO_BROADCAST, .args = {value}});
         builder_remember(builder, value, spread);
     }
     return spread;
 }
 
-void build_store(Builder *builder, const Expr *place, const Expr *value) {
+void loops_store(Builder *builder, const Expr *place, const Expr *value) {
     const Index *lane = vector_lane(builder, place);
     bool is_vector = lane && value->type == TYPE_F32 && has_vector_form(builder, place, lane);
     if (lane && !is_vector)
         enter_lanes(builder, lane);
-    const Value *stored = build_as(builder, value, is_vector);
+    const Value *stored = loops_as(builder, value, is_vector);
     Address address = address_of(builder, place, is_vector ? lane : NULL);
-    build(builder, (Statement){DO_STORE, .args = {stored}, .address = address});
+    loops_add(builder, (Statement){DO_STORE, .args = {stored}, .address = address});
     if (lane && !is_vector)
         leave_lanes(builder);
 }
