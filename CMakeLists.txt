@@ -56,13 +56,13 @@ target_link_libraries(core PUBLIC PkgConfig::LIBRARIES Threads::Threads m ${CMAK
 
 # The library exports include/kintune.h and nothing else, and the program uses nothing else.
 file(GLOB api_sources CONFIGURE_DEPENDS src/api/*.c)
-add_library(library SHARED EXCLUDE_FROM_ALL ${api_sources})
+add_library(library SHARED ${api_sources})
 set_target_properties(library PROPERTIES OUTPUT_NAME kintune)
 target_include_directories(library PUBLIC include)
 target_link_libraries(library PRIVATE core)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
-add_executable(kintune EXCLUDE_FROM_ALL ${cli_sources})
+add_executable(kintune ${cli_sources})
 set_target_properties(kintune PROPERTIES BUILD_RPATH_USE_ORIGIN ON)
 target_include_directories(kintune PRIVATE src)
 target_link_libraries(kintune PRIVATE library)
