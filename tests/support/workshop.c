@@ -1,0 +1,137 @@
+#include "support/workshop.h"
+
+#include "base/file.h"
+#include "support/test.h"
+
+#include <math.h>
+#include <sqlite3.h>
+
+static void add_layer(Graph *graph, int number, int64_t width) {
+    Pool *pool = graph->pool;
+    Indices shape = indices_of_numbers(pool, (int64_t[]){48, width}, 2);
+    Indices square = indices_of_numbers(pool, (int64_t[]){width, width}, 2);
+    Tensor *x = graph_add_input(graph, arena_format(pool->arena, "x%d", number), TYPE_F32, &shape);
+    Tensor *w = graph_add_constant(graph, "w", TYPE_F32, &square,
+                                   arena_array(pool->arena, float, width *width));
+    Indices axes = indices_axes(pool, "i", &shape);
+    const Index *k = index_axis(pool, "k", square.at[0]);
+    const Expr *term = expr_binary(pool, OP_MUL, expr_load(pool, x, &(Indices){2, {axes.at[0], k}}),
+                                   expr_load(pool, w, &(Indices){2, {k, axes.at[1]}}));
+    const Expr *sum = expr_reduce(pool, OP_ADD, &(Indices){1, {k}}, term);
+    Stage *stage = stage_create(pool, "y", &axes, sum);
+    stage->node = stage->operator_name = "MatMul";
+    graph_add_output(graph, arena_format(pool->arena, "y%d", number),
+                     graph_add_stage(graph, stage));
+}
+
+Workshop *workshop_create(const int64_t *widths, int count) {
+    Pool *pool = pool_create(NULL);
+    Workshop *workshop = arena_new(pool->arena, Workshop);
+    *workshop = (Workshop){.pool = pool, .arena = pool->arena, .platform = {&workshop->target, 2}};
+    assert_true(target_find("native", &workshop->target, &workshop->error));
+    Graph *graph = graph_create(pool);
+    for (int i = 0; i < count; i++)
+        add_layer(graph, i, widths[i]);
+    assert_non_null(workshop->plan = plan_create(graph, &workshop->error));
+    assert_int_equal(workshop->plan->tasks.count, count);
+    for (int i = 0; i < count; i++)
+        workshop->spaces[i] =
+            space_create(pool, workshop->plan->tasks.at[i].task, &workshop->target, 2);
+    assert_non_null(workshop->folder = folder_temporary(pool->arena, &workshop->error));
+    workshop->database = path_join(pool->arena, workshop->folder, "a 100% odd? #1.db");
+    return workshop;
+}
+
+Store *workshop_open(Workshop *workshop, StoreMode mode) {
+    Store *store = store_open(workshop->arena, workshop->database, mode, &workshop->error);
+    if (!store)
+        test_stop("%s", workshop->error.message);
+    return store;
+}
+
+int64_t workshop_sql(const Workshop *workshop, const char *sql) {
+    sqlite3 *connection;
+    assert_int_equal(sqlite3_open(workshop->database, &connection), SQLITE_OK);
+    int64_t value = 0;
+    while (*sql) {
+        sqlite3_stmt *query;
+        int code = sqlite3_prepare_v2(connection, sql, -1, &query, &sql);
+        while ((code == SQLITE_OK || code == SQLITE_ROW) &&
+               (code = sqlite3_step(query)) == SQLITE_ROW)
+            value = sqlite3_column_int64(query, 0);
+        if (code != SQLITE_DONE)
+            test_stop("%s", sqlite3_errmsg(connection));
+        sqlite3_finalize(query);
+    }
+    sqlite3_close(connection);
+    return value;
+}
+
+static double script_now(Measurer *measurer) {
+    return ((Script *)measurer)->clock;
+}
+
+static double script_seconds_left(Measurer *measurer) {
+    return ((Script *)measurer)->deadline - script_now(measurer);
+}
+
+static bool goes_wrong(const Script *script, Trial *trial, Outcome fault) {
+    if (script->fault && script->fault(trial) == fault)
+        trial_fail(trial, fault, "as scripted");
+    return trial->outcome;
+}
+
+static bool script_build(Measurer *measurer, Trial *trials, int count, Error *error) {
+    (void)error;
+    Script *script = (Script *)measurer;
+    script->clock += count * script->build_seconds;
+    for (int i = 0; i < count; i++)
+        goes_wrong(script, &trials[i], OUTCOME_UNBUILT);
+    return true;
+}
+
+static double sample(Script *script, int task, const Schedule *schedule) {
+    double seconds = script->seconds(script, task, schedule) *
+                     (1 + script->noise * (2 * random_unit(&script->random) - 1));
+    script->clock += seconds;
+    return seconds;
+}
+
+static bool script_time(Measurer *measurer, Trial *trial, int pairs, Error *error) {
+    (void)error;
+    Script *script = (Script *)measurer;
+    if (goes_wrong(script, trial, OUTCOME_CRASHED) || goes_wrong(script, trial, OUTCOME_HUNG))
+        return true;
+    for (int i = 0; i < pairs; i++) {
+        TimedPair *pair = &trial->pairs[trial->pair_count++];
+        pair->candidate = sample(script, trial->task, &trial->schedule);
+        if (!trial->is_baseline)
+            pair->reference = sample(script, trial->task, &script->bests[trial->task]);
+    }
+    return true;
+}
+
+static bool script_check(Measurer *measurer, Trial *trial, Error *error) {
+    (void)error;
+    Script *script = (Script *)measurer;
+    script->checks++;
+    goes_wrong(script, trial, OUTCOME_WRONG);
+    return true;
+}
+
+static bool script_promote(Measurer *measurer, Trial *trial, Error *error) {
+    (void)error;
+    Script *script = (Script *)measurer;
+    script->promotions++;
+    script->bests[trial->task] = trial->schedule;
+    return true;
+}
+
+Script script_create(double (*seconds)(Script *, int, const Schedule *), void *context) {
+    return (Script){.measurer = {2, script_now, script_seconds_left, script_build, script_time,
+                                 script_check, script_promote},
+                    .seconds = seconds,
+                    .context = context,
+                    .deadline = INFINITY,
+                    .build_seconds = 0.1};
+}

@@ -1,0 +1,47 @@
+// A small model, a temporary folder and a scripted measurer, for tests of the store and the search.
+#pragma once
+
+#include "measure/measurer.h"
+#include "store/store.h"
+
+enum { MOST_LAYERS = 4 };
+
+typedef struct {
+    Pool *pool;
+    Arena *arena; // the pool's
+    Target target;
+    Platform platform;
+    Plan *plan;
+    Space *spaces[MOST_LAYERS];
+    const char *folder;
+    const char *database; // a path in the folder
+    Error error;
+} Workshop;
+
+// A model of `count` dense layers on 48 rows, side by side; layer i is widths[i] by widths[i]. Its
+// tasks are in that order. Destroy the pool when done.
+Workshop *workshop_create(const int64_t *widths, int count);
+
+Store *workshop_open(Workshop *workshop, StoreMode mode); // must succeed
+
+// Runs SQL on the database as another program would, and returns the last value that it gives.
+int64_t workshop_sql(const Workshop *workshop, const char *sql);
+
+// A measurer whose kernels take the time that `seconds` says, on a clock of its own.
+typedef struct Script Script;
+struct Script {
+    Measurer measurer;
+    double (*seconds)(Script *script, int task, const Schedule *schedule);
+    void *context;
+    double noise;                         // each sample is off by up to this share
+    double deadline;                      // infinite at first
+    double build_seconds;                 // for each candidate
+    Outcome (*fault)(const Trial *trial); // may be NULL
+
+    double clock;
+    Random random;
+    Schedule bests[MOST_LAYERS];
+    int checks, promotions;
+};
+
+Script script_create(double (*seconds)(Script *, int, const Schedule *), void *context);
