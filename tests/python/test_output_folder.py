@@ -1,0 +1,201 @@
+"""The output folder: how it is written, and how it is used without Kintune."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from onnx import helper
+
+import small_models as models
+from small_models import FLOAT, assert_close, floats
+
+AWKWARD_NAMES = ('in "put" */ \\\n#error ??/ @NAME@ %s', "int.é\\")
+
+# Runs two models on the floats in standard input and writes both results.
+PROGRAM = r"""
+#include "first.h"
+#include "second.h"
+#include <stdio.h>
+
+int main(int argc, char **argv) {
+    char error[512];
+    first_context *a = first_open(argc > 1 ? argv[1] : NULL, 2, error, sizeof error);
+    second_context *b = a ? second_open(argc > 2 ? argv[2] : NULL, 0, error, sizeof error) : NULL;
+    if (!b) {
+        fputs(error, stderr);
+        return 1;
+    }
+    float x[3 * 20], y[2][3 * 24];
+    const void *inputs[first_input_count] = {x};
+    void *outputs[] = {y[0], y[1]};
+    if (first_input(0)->bytes != sizeof x || second_output(0)->shape[1] != 24 || first_input(1) ||
+        fread(x, sizeof x, 1, stdin) != 1 || first_run(a, inputs, outputs) != 0 ||
+        second_run(b, inputs, outputs + 1) != 0)
+        return 2;
+    fwrite(y, sizeof y, 1, stdout);
+    fputs(first_input(0)->name, stderr);
+    first_close(a);
+    second_close(b);
+    return 0;
+}
+"""
+
+
+def shell(*command, **keywords):
+    process = subprocess.run(command, capture_output=True, check=False, **keywords)
+    assert process.returncode == 0, process.stderr.decode()
+    return process
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
+@pytest.fixture(scope="module")
+def pair(kintune, tmp_path_factory):
+    """Two builds of the same layer with other weights, which no test may change."""
+    folder = tmp_path_factory.mktemp("pair") / 'it\'s a "$(folder)" %s'
+    folder.mkdir()
+    builds = []
+    for seed, name in enumerate(["first", "second"]):
+        model, out = folder / f"{name} model.onnx", folder / f"-{name} out"
+        function = models.dense(model, seed=seed, names=AWKWARD_NAMES)
+        kintune("compile", model, "-o", out, "--name", name)
+        builds.append(SimpleNamespace(model=model, out=out, function=function))
+    return builds
+
+
+def assert_program_works(pair, *command):
+    x = floats(3, 20)
+    process = shell(*command, input=x.tobytes())
+    y = np.frombuffer(process.stdout, np.float32).reshape(2, 3, 24)
+    assert_close(y, np.stack([build.function(x) for build in pair]))
+    assert process.stderr.decode() == AWKWARD_NAMES[0]
+
+
+def test_the_manifest_lists_what_was_written(kintune, pair):
+    out = pair[0].out
+    manifest = json.loads((out / "manifest.json").read_text())
+    assert set(contents(out)) == {"manifest.json", *manifest["files"]}
+    assert sorted(os.listdir(out)) == [
+        *("first.h", "first.weights", "libfirst.so", "manifest.json", "src")
+    ]
+    assert (manifest["format"], manifest["name"]) == (1, "first")
+    assert (manifest["inputs"][0]["name"], manifest["outputs"][0]["name"]) == AWKWARD_NAMES
+    assert manifest["weight_bytes"] == (out / "first.weights").stat().st_size
+    kintune("verify", out)
+
+
+def test_libraries_export_only_their_interface(kintune, pair):
+    def exported(library):
+        return set(shell("nm", "-D", "--defined-only", library).stdout.decode().split()[2::3])
+
+    library = pair[0].out / "libfirst.so"
+    declared = re.findall(r"\b(first_\w+)\(", (pair[0].out / "first.h").read_text())
+    assert exported(library) == set(declared)
+    needed = re.findall(r"NEEDED.*\[(\w+)", shell("readelf", "-d", library).stdout.decode())
+    assert set(needed) <= {"libc", "libm", "libpthread", "ld"}
+
+    ours = exported(kintune.path.parent / "libkintune.so")
+    assert "kintune_compile" in ours
+    assert all(name.startswith(("kintune_", "__")) for name in ours)  # sanitizers add the latter
+
+
+@pytest.mark.parametrize("compiler", [("cc", "-std=c99", "-xc"), ("c++", "-xc++")])
+def test_two_shared_libraries_serve_one_program(pair, tmp_path, compiler):
+    if not shutil.which(compiler[0]):
+        pytest.skip(f"there is no {compiler[0]}")
+    (tmp_path / "main.c").write_text(PROGRAM)
+    flags = [f"{flag}{build.out}" for build in pair for flag in ("-I", "-L", "-Wl,-rpath,")]
+    strict = "-Wall", "-Wextra", "-pedantic", "-Werror"
+    shell(*compiler, *strict, "main.c", *flags, "-lfirst", "-lsecond", cwd=tmp_path)
+    assert_program_works(pair, tmp_path / "a.out")
+
+    swapped = [tmp_path / "a.out", pair[1].out / "second.weights"]
+    process = subprocess.run(swapped, capture_output=True, text=True, check=False)
+    assert process.returncode == 1
+    assert "belongs to another model" in process.stderr
+
+
+def test_a_moved_folder_rebuilds_itself_and_links_statically(kintune, pair, tmp_path):
+    (tmp_path / "main.c").write_text(PROGRAM)
+    first, second = (shutil.copytree(b.out, tmp_path / f"moved {b.out.name}") for b in pair)
+    (first / "libfirst.so").unlink()
+    shell("make", "-j2", "-C", first / "src", "../libfirst.so", "static", "CFLAGS=-Wall -Werror")
+    shell("make", "-j2", "-C", second / "src", "static")
+    kintune("verify", first)
+
+    objects = [*first.glob("src/*.o"), second / "libsecond.a"]
+    shell("cc", "main.c", f"-I{first}", f"-I{second}", *objects, "-lm", "-pthread", cwd=tmp_path)
+    shutil.copy(second / "second.weights", tmp_path)
+    assert_program_works(pair, tmp_path / "a.out", first / "first.weights")
+
+
+def test_rebuilding_replaces_the_output_and_nothing_else(kintune, pair, tmp_path):
+    out = shutil.copytree(pair[1].out, tmp_path / "out")
+    mine = {"notes.txt": b"mine", "src/main.c": b"mine too"}
+    for name, text in mine.items():
+        (out / name).write_bytes(text)
+    before = contents(out)
+    killed = out / ".kintune-draft-abcdef"
+    (killed / "output").mkdir(parents=True)
+
+    broken = {"CC": "cc -include absent.h"}
+    assert "absent.h" in kintune("compile", pair[0].model, "-o", out, env=broken, status=1).stderr
+    assert contents(out) == before
+    assert not killed.exists()
+
+    kintune("compile", pair[0].model, "-o", ".", "--name", "first", cwd=out)
+    after, expected = contents(out), contents(pair[0].out) | mine
+    assert after.pop("libfirst.so")
+    assert expected.pop("libfirst.so")
+    assert after == expected  # so equal inputs also give equal source and weights
+
+
+@pytest.mark.parametrize("name", ["model.h", "manifest.json", "src", "src/Makefile", "."])
+def test_a_users_file_is_never_overwritten(kintune, pair, tmp_path, name):
+    path = tmp_path / "out" / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("{}")
+    before = contents(tmp_path)
+    assert str(path) in kintune("compile", pair[0].model, "-o", tmp_path / "out", status=1).stderr
+    assert contents(tmp_path) == before
+
+
+def test_a_damaged_folder_is_refused_with_the_reason(kintune, pair, tmp_path):
+    manifest = json.loads((pair[0].out / "manifest.json").read_text())
+    weights = (pair[0].out / "first.weights").read_bytes()
+    cases = [
+        ("first.weights", weights[:-64], "truncated"),
+        ("first.weights", None, "No such file"),
+        ("libfirst.so", b"text", "cannot load"),
+        ("manifest.json", None, "not an output folder"),
+        ("manifest.json", b'{"format": ', "not JSON"),
+        ("manifest.json", json.dumps(manifest | {"format": 2}).encode(), "upgrade Kintune"),
+        ("manifest.json", json.dumps(manifest | {"name": "../x"}).encode(), "damaged"),
+        ("manifest.json", json.dumps(manifest | {"steps": []}).encode(), "different builds"),
+    ]
+    for number, (name, replacement, message) in enumerate(cases):
+        out = shutil.copytree(pair[0].out, tmp_path / str(number))
+        (out / name).unlink()
+        if replacement:
+            (out / name).write_bytes(replacement)
+        assert message in kintune("bench", out, status=1).stderr
+
+
+def test_equal_weights_are_stored_once(kintune, tmp_path):
+    w = floats(64, 64) / 8
+    values = ["x", "a", "b", "c", "y"]
+    weights = {"w0": w, "w1": w.copy(), "w2": -w, "w3": w.copy()}
+    nodes = [helper.make_node("MatMul", [values[i], f"w{i}"], [values[i + 1]]) for i in range(4)]
+    ports = [("x", FLOAT, [8, 64])], [("y", FLOAT, [8, 64])]
+    model, out = models.save(tmp_path / "m.onnx", nodes, *ports, weights), tmp_path / "a/b/out"
+    kintune("compile", model, "-o", f"{out}/")
+    kintune("verify", out)
+    assert 2 * w.nbytes <= (out / "model.weights").stat().st_size < 3 * w.nbytes
