@@ -18,6 +18,7 @@ extern const Operator quantize_operators[];
 extern const Operator recurrent_operators[];
 extern const Operator reduce_operators[];
 extern const Operator resize_operators[];
+extern const Operator sample_operators[];
 extern const Operator scan_operators[];
 extern const Operator sequence_operators[];
 extern const Operator shape_operators[];

@@ -43,7 +43,7 @@ static void define_matmul(Node *node) {
 
 static Tensor *transposed_if(Node *node, const char *flag, Tensor *x) {
     int rank = rank_of(x);
-    if (!node_flag(node, flag, false) || rank < 2)
+    if (!node_int(node, flag, 0) || rank < 2)
         return x;
     int64_t order[MAX_RANK];
     for (int i = 0; i < rank; i++)

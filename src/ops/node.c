@@ -114,7 +114,9 @@ int64_t node_int(Node *node, const char *name, int64_t otherwise) {
 }
 
 bool node_flag(Node *node, const char *name, bool otherwise) {
-    return node_int(node, name, otherwise) != 0;
+    int64_t value = node_int(node, name, otherwise);
+    require(node, value == 0 || value == 1, "the attribute '%s' must be 0 or 1", name);
+    return value;
 }
 
 double node_float(Node *node, const char *name, double otherwise) {

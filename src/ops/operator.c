@@ -19,6 +19,7 @@ const OperatorFamily operator_families[] = {
     {"Normalisation", normalize_operators},
     {"Running totals and ranking", scan_operators},
     {"Resizing", resize_operators},
+    {"Sampling", sample_operators},
     {"Attention", attention_operators},
     {"Recurrent layers", recurrent_operators},
     {"Fourier transforms", signal_operators},
