@@ -69,10 +69,15 @@ static void define_split(Node *node) {
 static void define_concat(Node *node) {
     node_needs(node, "axis");
     TensorList parts = {0};
-    Tensor *first = node_input(node, 0);
-    for (int i = 0; i < node->inputs.count; i++)
-        list_push(node->pool->arena, &parts, node_input(node, i));
-    int axis = node_axis(node, node_int(node, "axis", 0), rank_of(first));
+    for (int i = 0; i < node->inputs.count; i++) {
+        // PyTorch lets an empty vector join tensors of any shape, and starts its caches with one.
+        Tensor *part = node_input(node, i);
+        if (rank_of(part) != 1 || !is_empty(part))
+            list_push(node->pool->arena, &parts, part);
+    }
+    if (parts.count == 0)
+        list_push(node->pool->arena, &parts, node_input(node, 0));
+    int axis = node_axis(node, node_int(node, "axis", 0), rank_of(parts.at[0]));
     node_output(node, 0, build_concat(node, parts.at, parts.count, axis));
 }
 
