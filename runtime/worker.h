@@ -25,7 +25,7 @@ typedef struct {
     uint64_t offset, size;
 } KtRequest;
 
-enum { KT_SLOTS = 2, KT_MAX_SAMPLES = 64 };
+enum { KT_SLOTS = 2, KT_MAX_SAMPLES = 96 };
 
 typedef struct {
     uint32_t has_failed;

@@ -9,14 +9,18 @@ enum { BASELINE_SAMPLES = 5, SCREENING_PAIRS = 7 };
 static const struct {
     int pairs;
     double limit;
-} screening[] = {{1, 1.25}, {3, 1.04}, {SCREENING_PAIRS, 0.995}};
+} screening[] = {{1, 1.5}, {3, 1.06}, {SCREENING_PAIRS, 0.995}};
 
 // A sign test on the fresh pairs. At each step, a candidate that is no faster has less than one
 // chance in a hundred of so many wins.
 static const struct {
     int pairs, wins;
-    double limit;
-} confirming[] = {{7, 7, 0.95}, {15, 13, 0.995}, {27, 21, 0.995}, {41, 29, 0.995}};
+    double winning, hopeful; // the median ratios to win with, and to go on with
+} confirming[] = {{7, 7, 0.95, 1.01},
+                  {15, 13, 0.995, 1},
+                  {27, 21, 0.995, 0.995},
+                  {41, 29, 0.995, 0.99},
+                  {MAX_PAIRS - SCREENING_PAIRS, 52, 0.995, 0}};
 
 static int compare_numbers(const void *a, const void *b) {
     double x = *(const double *)a, y = *(const double *)b;
@@ -77,9 +81,9 @@ static Outcome contest(Match *match) {
     for (int i = 0; i < COUNT_OF(confirming); i++) {
         if (!play_until(match, SCREENING_PAIRS, SCREENING_PAIRS + confirming[i].pairs))
             return OUTCOME_NONE;
-        if (match->wins >= confirming[i].wins && trial->ratio < confirming[i].limit)
+        if (match->wins >= confirming[i].wins && trial->ratio < confirming[i].winning)
             return OUTCOME_WON;
-        if (trial->ratio >= 1)
+        if (trial->ratio >= confirming[i].hopeful)
             break;
     }
     return OUTCOME_LOST;

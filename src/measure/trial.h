@@ -25,7 +25,7 @@ typedef struct {
     double reference; // 0 for a baseline
 } TimedPair;
 
-enum { MAX_PAIRS = 48 };
+enum { MAX_PAIRS = 88 };
 
 typedef struct {
     int task; // its number in the plan

@@ -3,11 +3,11 @@
 #include <math.h>
 
 #define DECISION_BONUS 0.15 // about the analytic model's error within one algorithm...
-#define ALGORITHM_BONUS 0.6 // ...and between two
+#define ALGORITHM_BONUS 0.4 // ...and between two
 #define CHANGE_PENALTY 0.004
 
 Coverage coverage_of(const Study *study) {
-    Coverage coverage = {.best = &study->best, .cost = schedule_cost(study->space, &study->best)};
+    Coverage coverage = {.best = &study->best, .cost = &study->cost};
     list_each (seen, study->observations)
         coverage_add(&coverage, &seen->schedule);
     return coverage;
@@ -18,7 +18,7 @@ void coverage_add(Coverage *coverage, const Schedule *schedule) {
     coverage->algorithms[schedule->winograd % MOST_ALGORITHMS]++;
     if (schedule->winograd != best->winograd)
         return;
-    for (int stage = 0; stage < coverage->cost.stage_count; stage++) {
+    for (int stage = 0; stage < coverage->cost->stage_count; stage++) {
         for (int i = 0; i < DECISION_COUNT; i++) {
             int32_t value = schedule->stages[stage][i], usual = best->stages[stage][i];
             coverage->decisions[stage][i][value > usual] += value != usual;
@@ -34,10 +34,10 @@ double coverage_bonus(const Coverage *coverage, const Schedule *schedule) {
     }
     double novelty = 0, total = 0;
     int changes = 0;
-    for (int stage = 0; stage < coverage->cost.stage_count; stage++)
-        total += coverage->cost.stages[stage].cycles;
-    for (int stage = 0; stage < coverage->cost.stage_count; stage++) {
-        double share = coverage->cost.stages[stage].cycles / fmax(total, 1);
+    for (int stage = 0; stage < coverage->cost->stage_count; stage++)
+        total += coverage->cost->stages[stage].cycles;
+    for (int stage = 0; stage < coverage->cost->stage_count; stage++) {
+        double share = coverage->cost->stages[stage].cycles / fmax(total, 1);
         for (int i = 0; i < DECISION_COUNT; i++) {
             int32_t value = schedule->stages[stage][i], usual = best->stages[stage][i];
             if (value == usual)

@@ -13,7 +13,7 @@ enum { MOST_ALGORITHMS = 16 };
 // How often trials have departed from the best in each way.
 typedef struct {
     const Schedule *best;
-    Cost cost;
+    const Cost *cost;
     int decisions[MAX_STAGES][DECISION_COUNT][2]; // down, up
     int algorithms[MOST_ALGORITHMS];
 } Coverage;

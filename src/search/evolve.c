@@ -58,7 +58,7 @@ typedef struct {
     int scored;
     Coverage coverage;
     double *fitness;  // for each member: its score and its bonus
-    float *surprises; // for each observation: its measured score less the model's
+    float *surprises; // for each observation: the logarithm of its score over the model's
 } Evolution;
 
 static void admit(Evolution *evolution, Schedule schedule) {
@@ -105,10 +105,10 @@ static bool score_newcomers(Evolution *evolution, Error *error) {
     for (int i = first; i < population->count; i++) {
         if (i < study->observations.count) {
             float measured = model_score(study, study->observations.at[i].relative);
-            evolution->surprises[i] = measured - population->scores[i];
+            evolution->surprises[i] = logf(measured / population->scores[i]);
             population->scores[i] = measured;
         } else {
-            population->scores[i] += nearby_surprise(evolution, &population->schedules[i]);
+            population->scores[i] *= expf(nearby_surprise(evolution, &population->schedules[i]));
         }
         evolution->fitness[i] =
             population->scores[i] + coverage_bonus(&evolution->coverage, &population->schedules[i]);

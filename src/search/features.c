@@ -35,17 +35,17 @@ static Terms main_terms(const Cost *cost) {
 }
 
 void features_extract(const Task *task, const Schedule *schedule, const Cost *cost,
-                      const Cost *analytic, float features[FEATURE_COUNT]) {
+                      const Cost *best, float features[FEATURE_COUNT]) {
     float *next = features;
     *next++ = scaled(task->flops);
     *next++ = scaled(task->flops / fmax((double)tensor_bytes(task->output), 1));
     *next++ = scaled(task->flops / fmax(cost->cycles, 1));
-    *next++ = scaled(cost->cycles) - scaled(analytic->cycles);
+    *next++ = scaled(cost->cycles) - scaled(best->cycles);
     *next++ = (float)schedule->winograd;
     *next++ = (float)cost->phases;
     *next++ = (float)cost->stage_count;
 
-    Terms own = main_terms(cost), usual = main_terms(analytic);
+    Terms own = main_terms(cost), usual = main_terms(best);
     for (int i = 0; i < COST_TERMS; i++)
         *next++ = scaled(own.at[i]) - scaled(usual.at[i]);
 

@@ -12,26 +12,30 @@ double gradient_latency(const Study *studies, int count) {
     return seconds;
 }
 
-static bool are_similar(const Task *a, const Task *b) {
-    return a->flops < 2 * b->flops && b->flops < 2 * a->flops &&
-           strcmp(a->kernel_class, b->kernel_class) == 0;
+// Winograd's algorithm skips most of the operations that a task counts.
+static bool are_similar(const Study *a, const Study *b) {
+    return a->task->flops < 2 * b->task->flops && b->task->flops < 2 * a->task->flops &&
+           a->best.winograd == b->best.winograd &&
+           strcmp(a->task->kernel_class, b->task->kernel_class) == 0;
 }
 
-// A task that runs at under half the rate of a similar one can be expected to catch up that far.
-static double time_at_half_the_best_rate(const Study *studies, int count, const Task *task) {
+// A task that runs at under half the rate of a similar one can be expected to catch up that far,
+// unless it has had more rounds than that one and still has not.
+static double time_at_half_the_best_rate(const Study *studies, int count, const Study *study) {
     double seconds = INFINITY;
     for (const Study *other = studies; other < studies + count; other++)
-        if (other->seconds > 0 && are_similar(task, other->task))
-            seconds = fmin(seconds, 2 * task->flops * other->seconds / other->task->flops);
+        if (other->seconds > 0 && study->rounds <= other->rounds + 1 && are_similar(study, other))
+            seconds = fmin(seconds, 2 * study->task->flops * other->seconds / other->task->flops);
     return seconds;
 }
 
 double gradient_of(const Study *studies, int count, int which) {
     const Study *study = &studies[which];
-    double now = study->seconds, earlier = study->past[REMEMBERED_ROUNDS - 1];
+    double now = study->seconds;
+    double earlier = now * study->past[REMEMBERED_ROUNDS - 1] / study->relative;
     double backward = earlier > 0 ? (now - earlier) / (REMEMBERED_ROUNDS - 1) : 0;
     double next =
-        fmin(now - now / study->rounds, time_at_half_the_best_rate(studies, count, study->task));
+        fmin(now - now / study->rounds, time_at_half_the_best_rate(studies, count, study));
     return study->calls * (HINDSIGHT * backward + (1 - HINDSIGHT) * (next - now));
 }
 

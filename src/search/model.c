@@ -26,8 +26,8 @@ float model_score(const Study *study, double relative) {
 // Fills in the features, and returns the analytic estimate of the score.
 static float describe(const Study *study, const Schedule *schedule, float *features) {
     Cost cost = schedule_cost(study->space, schedule);
-    features_extract(study->task, schedule, &cost, &study->analytic_cost, features);
-    return model_score(study, fmax(cost.cycles, 1) / fmax(study->analytic_cost.cycles, 1));
+    features_extract(study->task, schedule, &cost, &study->cost, features);
+    return (float)fmin(fmax(study->cost.cycles, 1) / fmax(cost.cycles, 1), 1);
 }
 
 // A study's first trial is its baseline, which teaches nothing.
@@ -55,8 +55,8 @@ bool model_train(CostModel *model, const Study *studies, int count, Error *error
     for (const Study *study = studies; study < studies + count; study++) {
         list_each (seen, study->observations) {
             scores[rows] = model_score(study, seen->relative);
-            errors[rows] =
-                scores[rows] - describe(study, &seen->schedule, features + rows * FEATURE_COUNT);
+            float estimate = describe(study, &seen->schedule, features + rows * FEATURE_COUNT);
+            errors[rows] = logf(scores[rows] / estimate);
             rows++;
         }
     }
@@ -78,7 +78,7 @@ bool model_predict(const CostModel *model, const Study *study, const Schedule *s
     bool is_predicted =
         trees_predict(model->trees, (Table){features, count, FEATURE_COUNT}, errors, error);
     for (int i = 0; i < count; i++)
-        scores[i] += errors[i];
+        scores[i] *= expf(errors[i]);
     arena_destroy(arena);
     return is_predicted;
 }

@@ -1,8 +1,8 @@
 // The learned cost model, which any group of studies can share.
 //
 // It predicts a schedule's *score*, Ansor's label: the time of the task's best over its own. The
-// analytic model gives the first estimate, and trees learn that model's error. So it is useful
-// before it has seen a single measurement.
+// analytic model gives the first estimate, and trees learn by what factor that is off. So it is
+// useful before it has seen a single measurement.
 #pragma once
 
 #include "search/study.h"

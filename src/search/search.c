@@ -116,8 +116,8 @@ static int next_baseline(const Search *search) {
         bool is_waiting = study->seconds == 0 && !study->is_retired;
         for (int j = 0; is_waiting && j < search->batch_size; j++)
             is_waiting = search->batch[j].task != i;
-        if (is_waiting && study->calls * study->analytic_cost.cycles > most) {
-            most = study->calls * study->analytic_cost.cycles;
+        if (is_waiting && study->calls * study->cost.cycles > most) {
+            most = study->calls * study->cost.cycles;
             costliest = i;
         }
     }

@@ -52,6 +52,12 @@ static bool read_history(Study *study, const Archive *archive, Error *error) {
     return is_read;
 }
 
+static void set_best(Study *study, const Schedule *schedule, double relative) {
+    study->best = *schedule;
+    study->cost = schedule_cost(study->space, schedule);
+    study->relative = relative;
+}
+
 bool study_open(Study *study, Arena *arena, const PlanTask *used, const Space *space,
                 const Archive *archive, Error *error) {
     *study = (Study){.arena = arena,
@@ -59,10 +65,8 @@ bool study_open(Study *study, Arena *arena, const PlanTask *used, const Space *s
                      .space = space,
                      .calls = used->count,
                      .analytic = schedule_default(space),
-                     .relative = 1,
                      .tried = {.arena = arena}};
-    study->analytic_cost = schedule_cost(space, &study->analytic);
-    study->best = study->analytic;
+    set_best(study, &study->analytic, 1);
     if (!store_best(archive->store, archive->platform, study->task, arena, &study->stored, error))
         return false;
     study->record = study->stored.id;
@@ -70,10 +74,8 @@ bool study_open(Study *study, Arena *arena, const PlanTask *used, const Space *s
     Schedule winner;
     Error ignored;
     if (study->stored.outcome == OUTCOME_WON &&
-        schedule_parse(space, study->stored.schedule, &winner, &ignored)) {
-        study->best = winner;
-        study->relative = study->stored.relative;
-    }
+        schedule_parse(space, study->stored.schedule, &winner, &ignored))
+        set_best(study, &winner, study->stored.relative);
     observe(study, &study->best, study->relative);
     return read_history(study, archive, error);
 }
@@ -111,8 +113,7 @@ static void note_failed_baseline(Study *study) {
     if (++study->failed_baselines < BASELINE_ATTEMPTS)
         return;
     study->is_retired = !study_has_improved(study);
-    study->best = study->analytic;
-    study->relative = 1;
+    set_best(study, &study->analytic, 1);
     study->failed_baselines = 0;
 }
 
@@ -128,10 +129,12 @@ bool study_add(Study *study, const Trial *trial, const Archive *archive, Error *
     if (!save(study, trial, &record, archive, error))
         return false;
 
+    // Noise only ever slows a machine down, so each match may correct the best's time downward.
+    if (record.seconds > 0 && trial->pair_count > 1 && !trial->is_baseline)
+        study->seconds = fmin(study->seconds, trial->seconds / trial->ratio);
     if (trial->outcome == OUTCOME_BASELINE || trial->outcome == OUTCOME_WON) {
         study->seconds = trial->is_baseline ? trial->seconds : study->seconds * trial->ratio;
-        study->best = trial->schedule;
-        study->relative = record.relative;
+        set_best(study, &trial->schedule, record.relative);
         study->record = record.id;
     } else if (trial->is_baseline) {
         note_failed_baseline(study);
@@ -142,5 +145,5 @@ bool study_add(Study *study, const Trial *trial, const Archive *archive, Error *
 
 void study_end_round(Study *study) {
     memmove(study->past + 1, study->past, sizeof study->past - sizeof *study->past);
-    study->past[0] = study->seconds;
+    study->past[0] = study->relative;
 }

@@ -28,9 +28,8 @@ typedef struct {
     int calls; // in one inference
 
     Schedule analytic;
-    Cost analytic_cost;
-
     Schedule best;
+    Cost cost;       // the best's, by the analytic model
     double relative; // the best's
     double seconds;  // of one call of the best; 0 until its baseline has been timed
     Record stored;   // the best in the database, when the study began
@@ -42,7 +41,7 @@ typedef struct {
     List(Schedule) seeds;           // analytically cheap schedules; evolve.c finds them
 
     int rounds;                     // the baseline counts as the first
-    double past[REMEMBERED_ROUNDS]; // `seconds` after each of the latest rounds, newest first
+    double past[REMEMBERED_ROUNDS]; // `relative` after each of the latest rounds, newest first
     int failed_baselines;
     bool is_retired;
 } Study;

@@ -1,6 +1,7 @@
 #include "store/database.h"
 
 #include "base/file.h"
+#include "base/tree.h"
 #include "store/schema.h"
 
 #include <inttypes.h>
@@ -62,6 +63,16 @@ bool database_end(Store *store, Error *error) {
     return fail(error, "%s", store->failure.message);
 }
 
+// File names and a compiler's messages may hold any bytes, and other programs expect UTF-8.
+static void bind_text(sqlite3_stmt *query, int number, const char *value) {
+    if (!value)
+        return;
+    Tree *mended = tree_create();
+    tree_put_string(mended, "text", value);
+    sqlite3_bind_text(query, number, tree_string(tree_get(mended, "text")), -1, SQLITE_TRANSIENT);
+    tree_destroy(mended);
+}
+
 sqlite3_stmt *database_query(Store *store, const char *sql, const char *types, ...) {
     sqlite3_stmt *query = NULL;
     if (!store->has_failed)
@@ -70,7 +81,7 @@ sqlite3_stmt *database_query(Store *store, const char *sql, const char *types, .
     va_start(values, types);
     for (int i = 0; query && types[i]; i++) {
         if (types[i] == 't') {
-            sqlite3_bind_text(query, i + 1, va_arg(values, const char *), -1, SQLITE_TRANSIENT);
+            bind_text(query, i + 1, va_arg(values, const char *));
         } else if (types[i] == 'i' || types[i] == 'I') {
             int64_t value = va_arg(values, int64_t);
             if (value || types[i] == 'i')

@@ -203,42 +203,66 @@ static void the_gradient_is_ansors(void **state) {
     Task conv = {.kernel_class = "conv", .flops = 100},
          pool = {.kernel_class = "pool", .flops = 100};
     Study studies[] = {
-        {.task = &conv, .calls = 2, .seconds = 10, .rounds = 5, .past = {10, 11, 12, 16}},
-        {.task = &conv, .calls = 1, .seconds = 50, .rounds = 10, .past = {50, 50, 50, 50}},
-        {.task = &pool, .calls = 1, .seconds = 50, .rounds = 2, .past = {50, 60}},
+        {.task = &conv,
+         .calls = 2,
+         .seconds = 10,
+         .relative = 0.5,
+         .rounds = 5,
+         .past = {0.5, 0.6, 0.7, 0.8}},
+        {.task = &conv,
+         .calls = 1,
+         .seconds = 50,
+         .relative = 1,
+         .rounds = 6,
+         .past = {1, 1, 1, 1}},
+        {.task = &pool, .calls = 1, .seconds = 50, .relative = 0.9, .rounds = 2, .past = {0.9, 1}},
     };
     assert_float_equal(gradient_of(studies, 3, 0), 2 * (0.2 * -2 + 0.8 * -2), 1e-6);
     assert_float_equal(gradient_of(studies, 3, 1), 0.8 * (20 - 50), 1e-6);
     assert_float_equal(gradient_of(studies, 3, 2), 0.8 * -25, 1e-6);
     assert_int_equal(gradient_choose(studies, 3), 1);
-    studies[1].is_retired = true;
+    studies[1].rounds = 10; // it has had its chance to catch up
+    assert_float_equal(gradient_of(studies, 3, 1), 0.8 * -5, 1e-6);
     assert_int_equal(gradient_choose(studies, 3), 2);
+    studies[2].is_retired = true;
+    assert_int_equal(gradient_choose(studies, 3), 0);
+}
+
+// A neighbour of the best, on a machine where changing the unrolling costs half as much again.
+static Observation neighbour(const Study *study, Random *random) {
+    Schedule schedule = schedule_mutate(study->space, &study->best, random);
+    int last = study->cost.stage_count - 1;
+    bool differs = schedule.stages[last][DECIDE_UNROLL] != study->best.stages[last][DECIDE_UNROLL];
+    return (Observation){schedule, (differs ? 1.5 : 1) *
+                                       schedule_cost(study->space, &schedule).cycles /
+                                       study->cost.cycles};
 }
 
 static double squared_error(Workshop *shop, const CostModel *model, const Study *study) {
     double sum = 0;
     Random random = {7};
     for (int i = 0; i < 100; i++) {
-        Schedule schedule = schedule_mutate(study->space, &study->best, &random);
+        Observation unseen = neighbour(study, &random);
         float score;
-        assert_true(model_predict(model, study, &schedule, 1, &score, &shop->error));
-        sum += pow(score - model_score(study, true_seconds(shop, 0, &schedule) / 8e-3), 2);
+        assert_true(model_predict(model, study, &unseen.schedule, 1, &score, &shop->error));
+        sum += pow(score - model_score(study, unseen.relative), 2);
     }
     return sum;
 }
 
 static void the_model_learns_on_one_thread(void **state) {
     Workshop *shop = *state;
-    Run *run = finish(prepare(shop, 64));
     Study study;
     assert_true(study_open(&study, shop->arena, &shop->plan->tasks.at[0], shop->spaces[0],
-                           &run->setup.archive, &shop->error));
+                           &prepare(shop, 0)->setup.archive, &shop->error));
+    for (Random random = {1}; study.trials < 100; study.trials++)
+        list_push(shop->arena, &study.observations, neighbour(&study, &random));
     CostModel *model = model_create(shop->arena);
     double untrained = squared_error(shop, model, &study);
     assert_true(model_is_stale(model, &study, 1));
     assert_true(model_train(model, &study, 1, &shop->error));
     assert_false(model_is_stale(model, &study, 1));
-    assert_true(squared_error(shop, model, &study) < untrained / 2);
+    assert_true(squared_error(shop, model, &study) < untrained / 10);
     assert_contains(file_read(shop->arena, "/proc/self/status", NULL, &shop->error),
                     "Threads:\t1\n");
 }

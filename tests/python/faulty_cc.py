@@ -1,0 +1,61 @@
+"""A C compiler that spoils chosen kernels, so that tests decide who wins and who fails.
+
+$FAULTS lists what to do, and $FAULTS_STATE is a folder for what must be remembered between runs:
+
+    slow-baselines        the kernels that candidates are timed against are not optimised
+    slow-untuned          nor is the first whole model
+    slow-tuned            nor is the second
+    crash, hang, ...      each of BODIES goes to one candidate in turn; `none` skips a turn
+"""
+
+import os
+import re
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+BODIES = {
+    "none": "real(call);",
+    "unbuilt": "this is not C;",
+    "crash": "*(volatile int *)call->dimensions = 0;",
+    "hang": 'close(creat(STATE "/hanging", 0600)); for (;;) pause();',
+    "lazy": "(void)call;",
+    "wrong": "float *x = call->buffers[0], old = x[99]; x[99] += 0.25f; real(call); x[99] = old;",
+    "overrun": "real(call); call->shared[-1] = 1;",
+}
+
+
+def spoil_candidates(source, faults, state):
+    text = source.read_text()
+    head = f'#include <fcntl.h>\nint close(int), pause(void);\n#define STATE "{state}"\n'
+    for number in sorted(set(re.findall(r"\btrial(\d+)_0\b", text))):
+        name = f"trial{number}_0"
+        body = BODIES[faults[int(number) % len(faults)]].replace("real", f"real_{name}")
+        text = text.replace(name, f"real_{name}")
+        text += f"void {name}(const KtCall *call) {{ {body} }}\n"
+    source.write_text(head + text)
+
+
+def is_first_model(draft, state):
+    with suppress(FileExistsError):
+        (state / "first").symlink_to(draft)
+    return os.readlink(state / "first") == draft
+
+
+def main(arguments):
+    faults = os.environ["FAULTS"].split()
+    state = Path(os.environ["FAULTS_STATE"])
+    is_slow = False
+    for source in (Path(word) for word in arguments if word.endswith(".c")):
+        if draft := re.search(r"\.kintune-draft-\w+", str(source)):
+            is_first = is_first_model(draft.group(), state)
+            is_slow = ("slow-untuned" if is_first else "slow-tuned") in faults
+        elif re.search(r"\bbaseline\d+_0\b", source.read_text()):
+            is_slow = "slow-baselines" in faults
+        elif source.name.startswith("candidates") and set(faults) & set(BODIES):
+            spoil_candidates(source, [fault for fault in faults if fault in BODIES], state)
+    os.execvp("cc", ["cc", *arguments, *(["-O0"] if is_slow else [])])
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
