@@ -116,6 +116,11 @@ static int vector_axis(const Reduction *reduction, const Expr *leader, const Ind
     return best;
 }
 
+static bool is_batch_axis(const Reduction *reduction, const Index *vector, const Index *axis) {
+    return reduction->weights && vector && !load_uses(reduction->data, vector) &&
+           load_uses(reduction->weights, axis);
+}
+
 static Indices best_order(Layouts *layouts, const Stage *stage) {
     Indices order = {0}, axes = {0};
     for (int i = 0; i < stage->axes.count; i++)
@@ -128,9 +133,11 @@ static Indices best_order(Layouts *layouts, const Stage *stage) {
         follow(layouts, stage, leader, &axes);
     if (!vector && reduction.reduce && (last = vector_axis(&reduction, leader, &axes)) >= 0)
         vector = axes.at[last];
-    for (int i = 0; i < axes.count; i++)
-        if (axes.at[i] != vector)
-            indices_push(&order, axes.at[i]);
+    // The batch of a product goes first, so that each of its matrices is in one piece.
+    for (int is_batch = 1; is_batch >= 0; is_batch--)
+        for (int i = 0; i < axes.count; i++)
+            if (axes.at[i] != vector && is_batch == is_batch_axis(&reduction, vector, axes.at[i]))
+                indices_push(&order, axes.at[i]);
     if (vector)
         indices_push(&order, vector);
     return order;

@@ -1,0 +1,277 @@
+#include "support/random_models.h"
+
+typedef struct {
+    Pool *pool;
+    Graph *graph;
+    Random *random;
+} Maker;
+
+#define AT(...) (&(Indices){COUNT_OF(((const Index *[]){__VA_ARGS__})), {__VA_ARGS__}})
+
+void random_fill(const Tensor *tensor, void *elements, Random *random) {
+    for (size_t i = 0; i < tensor_bytes(tensor) / type_size(tensor->type); i++)
+        scalar_write(tensor->type, elements, (int64_t)i,
+                     type_is_float(tensor->type) ? (Scalar){.f = 2 * random_unit(random) - 1}
+                                                 : (Scalar){.i = random_below(random, 2)});
+}
+
+static int64_t between(Maker *m, int64_t least, int64_t most) {
+    return least + random_below(m->random, most - least + 1);
+}
+
+static const Index *size(Maker *m, int64_t least, int64_t most) {
+    return index_constant(m->pool, between(m, least, most));
+}
+
+static Tensor *source(Maker *m, bool is_constant, Type type, const Indices *shape) {
+    if (!is_constant)
+        return graph_add_input(m->graph, "x", type, shape);
+    Tensor *tensor = tensor_create(m->pool, "w", type, shape);
+    void *data = arena_alloc(m->pool->arena, tensor_bytes(tensor));
+    random_fill(tensor, data, m->random);
+    return graph_add_constant(m->graph, "w", type, shape, data);
+}
+
+static Tensor *input(Maker *m, const Indices *shape) {
+    return source(m, false, TYPE_F32, shape);
+}
+
+static Tensor *define(Maker *m, const Indices *axes, const Expr *body) {
+    return graph_add_stage(m->graph, stage_create(m->pool, "t", axes, body));
+}
+
+// op(a, b), where b's dimensions of 1 are broadcast.
+static Tensor *combine(Maker *m, Op op, Tensor *a, Tensor *b) {
+    Indices axes = indices_axes(m->pool, "i", &a->shape), theirs = axes;
+    for (int i = 0; i < axes.count; i++)
+        theirs.at[i] = index_is(b->shape.at[i], 1) ? index_constant(m->pool, 0) : axes.at[i];
+    return define(
+        m, &axes,
+        expr_binary(m->pool, op, expr_load(m->pool, a, &axes), expr_load(m->pool, b, &theirs)));
+}
+
+static Tensor *map(Maker *m, Op op, Tensor *a) {
+    Indices axes = indices_axes(m->pool, "i", &a->shape);
+    return define(m, &axes, expr_unary(m->pool, op, expr_load(m->pool, a, &axes)));
+}
+
+static Tensor *reduce(Maker *m, Op op, Tensor *a, int64_t dimension) {
+    Indices shape = a->shape;
+    shape.at[dimension] = index_constant(m->pool, 1);
+    Indices axes = indices_axes(m->pool, "i", &shape), position = axes;
+    position.at[dimension] = index_axis(m->pool, "r", a->shape.at[dimension]);
+    return define(
+        m, &axes,
+        expr_reduce(m->pool, op, AT(position.at[dimension]), expr_load(m->pool, a, &position)));
+}
+
+// A bias by channel, then perhaps a residual, then perhaps an activation.
+static Tensor *epilogue(Maker *m, Tensor *a, int channel) {
+    Indices shape = a->shape;
+    for (int i = 0; i < shape.count; i++)
+        shape.at[i] = i == channel ? shape.at[i] : index_constant(m->pool, 1);
+    a = combine(m, OP_ADD, a, source(m, true, TYPE_F32, &shape));
+    if (between(m, 0, 2) == 0)
+        a = combine(m, OP_ADD, a, input(m, &a->shape));
+    return between(m, 0, 2) ? a : map(m, OP_ABS, a);
+}
+
+typedef struct {
+    int64_t taps, stride, dilation, padding;
+    int64_t groups, filters; // no filters: a pooling by `op`
+    Op op;
+    bool has_run_time_weights;
+} Window;
+
+// Channels first, as in ONNX.
+static Tensor *slide(Maker *m, Tensor *x, Window window) {
+    Pool *pool = m->pool;
+    Indices shape = x->shape, steps = {0};
+    shape.at[1] = window.filters ? index_constant(pool, window.filters) : shape.at[1];
+    int64_t reach = (window.taps - 1) * window.dilation;
+    for (int i = 2; i < shape.count; i++) {
+        while (shape.at[i]->max + 2 * window.padding <= reach)
+            window.padding++;
+    }
+    for (int i = 2; i < shape.count; i++)
+        shape.at[i] = index_constant(
+            pool, (shape.at[i]->max + 2 * window.padding - reach - 1) / window.stride + 1);
+    Indices axes = indices_axes(pool, "i", &shape), position = axes, in_filter = {1, {axes.at[1]}};
+    if (window.filters) {
+        const Index *channel =
+            index_axis(pool, "r", index_over(pool, x->shape.at[1], window.groups));
+        const Index *group = index_over(pool, axes.at[1], window.filters / window.groups);
+        position.at[1] = index_add(pool, index_mul(pool, group, channel->extent), channel);
+        indices_push(&steps, channel);
+        indices_push(&in_filter, channel);
+    }
+    const Index *inside = index_constant(pool, 0);
+    for (int i = 2; i < shape.count; i++) {
+        const Index *tap = index_axis(pool, "r", index_constant(pool, window.taps));
+        const Index *start =
+            index_plus(pool, index_times(pool, axes.at[i], window.stride), -window.padding);
+        position.at[i] = index_add(pool, start, index_times(pool, tap, window.dilation));
+        inside = index_both(pool, inside, index_inside(pool, position.at[i], x->shape.at[i]));
+        indices_push(&steps, tap);
+        indices_push(&in_filter, tap);
+    }
+    const Expr *term = expr_load(pool, x, &position);
+    Op op = window.filters ? OP_ADD : window.op;
+    if (window.filters) {
+        Indices filter_shape = indices_extents(&in_filter);
+        Tensor *weights = source(m, !window.has_run_time_weights, TYPE_F32, &filter_shape);
+        term = expr_binary(pool, OP_MUL, term, expr_load(pool, weights, &in_filter));
+    }
+    term = expr_guard(pool, inside, term,
+                      expr_constant(pool, TYPE_F32, scalar_identity(op, TYPE_F32)));
+    return define(m, &axes, expr_reduce(pool, op, &steps, term));
+}
+
+static Tensor *image(Maker *m, int64_t channels, int sides) {
+    Indices shape = *AT(size(m, 1, 2), index_constant(m->pool, channels));
+    for (int i = 0; i < sides; i++)
+        indices_push(&shape, size(m, 2, sides == 1 ? 90 : sides == 2 ? 19 : 6));
+    return input(m, &shape);
+}
+
+static Window any_window(Maker *m, int64_t groups, int64_t filters) {
+    int64_t taps = between(m, 1, 5);
+    return (Window){taps,   between(m, 1, 2),  between(m, 0, 3) ? 1 : 2, between(m, 0, taps / 2),
+                    groups, .filters = filters};
+}
+
+static Tensor *pointwise(Maker *m, Tensor *x, int64_t filters) {
+    return epilogue(m, slide(m, x, (Window){1, 1, 1, 0, 1, .filters = filters}), 1);
+}
+
+// [batch, rows, steps] by [batch or 1, steps, columns], the second perhaps stored transposed.
+static Tensor *multiply(Maker *m, Tensor *a, const Index *columns, bool is_constant,
+                        bool is_transposed) {
+    Pool *pool = m->pool;
+    Indices axes = indices_axes(pool, "i", AT(a->shape.at[0], a->shape.at[1], columns));
+    const Index *step = index_axis(pool, "r", a->shape.at[2]);
+    const Index *batch = is_constant ? index_axis(pool, "i", index_constant(pool, 1)) : axes.at[0];
+    Indices position = is_transposed ? *AT(batch, axes.at[2], step) : *AT(batch, step, axes.at[2]);
+    Indices shape = indices_extents(&position);
+    const Expr *term =
+        expr_binary(pool, OP_MUL, expr_load(pool, a, AT(axes.at[0], axes.at[1], step)),
+                    expr_load(pool, source(m, is_constant, a->type, &shape), &position));
+    return define(m, &axes, expr_reduce(pool, OP_ADD, AT(step), term));
+}
+
+static Tensor *softmax(Maker *m, Tensor *x, int64_t dimension) {
+    Tensor *powers = map(m, OP_EXP, combine(m, OP_SUB, x, reduce(m, OP_MAX, x, dimension)));
+    return combine(m, OP_DIV, powers, reduce(m, OP_ADD, powers, dimension));
+}
+
+static Tensor *concatenate(Maker *m, Tensor *a, Tensor *b) {
+    Pool *pool = m->pool;
+    Indices shape = a->shape;
+    shape.at[1] = index_add(pool, a->shape.at[1], b->shape.at[1]);
+    Indices axes = indices_axes(pool, "i", &shape), later = axes;
+    later.at[1] = index_sub(pool, axes.at[1], a->shape.at[1]);
+    return define(m, &axes,
+                  expr_guard(pool, index_less(pool, axes.at[1], a->shape.at[1]),
+                             expr_load(pool, a, &axes), expr_load(pool, b, &later)));
+}
+
+static Tensor *convolution(Maker *m) {
+    int64_t groups = between(m, 0, 2) ? 1 : between(m, 2, 3);
+    Window window = any_window(m, groups, groups * between(m, 1, 37));
+    window.has_run_time_weights = between(m, 0, 4) == 0;
+    return epilogue(
+        m, slide(m, image(m, groups * between(m, 1, 11), (int)between(m, 1, 3)), window), 1);
+}
+
+static Tensor *three_by_three(Maker *m) {
+    Window window = {3, 1, 1, between(m, 0, 2), 1, .filters = between(m, 2, 41)};
+    return epilogue(m, slide(m, image(m, between(m, 8, 35), 2), window), 1);
+}
+
+static Tensor *bottleneck(Maker *m) {
+    int64_t wide = between(m, 9, 70);
+    Tensor *x = pointwise(m, image(m, between(m, 2, 9), 2), wide);
+    return pointwise(m, epilogue(m, slide(m, x, any_window(m, wide, wide)), 1), between(m, 2, 30));
+}
+
+static Tensor *pooling(Maker *m) {
+    Window window = any_window(m, 1, 0);
+    window.op = between(m, 0, 1) ? OP_MAX : OP_ADD;
+    window.dilation = 1;
+    Tensor *x = image(m, between(m, 1, 20), (int)between(m, 1, 2));
+    return slide(m, between(m, 0, 1) ? x : slide(m, x, any_window(m, 1, between(m, 3, 30))),
+                 window);
+}
+
+static Tensor *dense(Maker *m) {
+    Tensor *x = input(m, AT(size(m, 1, 3), size(m, 1, 41),
+                            index_times(m->pool, size(m, 1, 33), between(m, 1, 4))));
+    return epilogue(m, multiply(m, x, size(m, 2, 130), true, between(m, 0, 1)), 2);
+}
+
+static Tensor *product(Maker *m) {
+    Type type = (Type[]){TYPE_F32, TYPE_F32, TYPE_F64, TYPE_I32}[between(m, 0, 3)];
+    Tensor *x = source(m, false, type, AT(size(m, 1, 3), size(m, 1, 19), size(m, 2, 70)));
+    return multiply(m, x, size(m, 1, between(m, 0, 1) ? 50 : 2), false, between(m, 0, 1));
+}
+
+static Tensor *attention(Maker *m) {
+    Tensor *queries = input(m, AT(size(m, 1, 4), size(m, 2, 27), size(m, 3, 20)));
+    Tensor *scores = multiply(m, queries, size(m, 2, 45), false, true);
+    return multiply(m, softmax(m, scores, 2), size(m, 2, 35), false, false);
+}
+
+static Tensor *normalisation(Maker *m) {
+    Tensor *x = input(m, AT(size(m, 1, 5), size(m, 2, 21), size(m, 2, 150)));
+    int64_t dimension = between(m, 0, 2) ? 2 : 1;
+    Tensor *centred = combine(m, OP_SUB, x, map(m, OP_TANH, reduce(m, OP_ADD, x, dimension)));
+    Tensor *spread =
+        map(m, OP_SQRT, reduce(m, OP_ADD, combine(m, OP_MUL, centred, centred), dimension));
+    return epilogue(m, combine(m, OP_DIV, centred, spread), 2);
+}
+
+static Tensor *branches(Maker *m) {
+    Tensor *x = image(m, between(m, 8, 12), 2);
+    Tensor *wide = slide(m, x, (Window){3, 1, 1, 1, 1, .filters = between(m, 2, 21)});
+    return reduce(m, OP_MAX, concatenate(m, pointwise(m, x, between(m, 1, 21)), wide),
+                  between(m, 1, 3));
+}
+
+// Operations with no vector form, and a lookup, in the middle of ones that have it.
+static Tensor *mixture(Maker *m) {
+    Pool *pool = m->pool;
+    Indices axes = indices_axes(pool, "i", AT(size(m, 1, 9), size(m, 2, 45)));
+    Indices shape = indices_extents(&axes), found = axes;
+    int along = (int)between(m, 0, 1);
+    found.at[along] = index_axis(pool, "k", size(m, 2, 5));
+    Indices table = indices_extents(&found);
+    const Expr *position =
+        expr_load(pool, source(m, false, TYPE_I64, AT(shape.at[along])), AT(axes.at[along]));
+    const Expr *value =
+        expr_lookup(pool, found.at[along], position, expr_load(pool, input(m, &table), &found));
+    const Expr *chosen = expr_load(pool, source(m, false, TYPE_BOOL, &shape), &axes);
+    value =
+        expr_select(pool, chosen, expr_unary(pool, OP_SIN, value), expr_unary(pool, OP_ERF, value));
+    return define(m, &axes, between(m, 0, 1) ? value : expr_cast(pool, TYPE_F64, value));
+}
+
+static Tensor *excitation(Maker *m) {
+    Tensor *x = pointwise(m, image(m, between(m, 2, 9), 2), between(m, 5, 40));
+    Tensor *gate = pointwise(m, reduce(m, OP_ADD, reduce(m, OP_MAX, x, 3), 2), x->shape.at[1]->max);
+    return pointwise(m, combine(m, OP_MUL, x, gate), between(m, 2, 30));
+}
+
+static Tensor *long_softmax(Maker *m) {
+    return softmax(m, input(m, AT(size(m, 1, 4), size(m, 1, 12), size(m, 2, 200))),
+                   between(m, 1, 2));
+}
+
+Graph *random_model(Pool *pool, int kind, Random *random) {
+    static Tensor *(*const KINDS[MODEL_KINDS])(Maker *) = {
+        convolution, three_by_three, bottleneck, pooling, dense,      product,
+        attention,   normalisation,  branches,   mixture, excitation, long_softmax,
+    };
+    Maker maker = {pool, graph_create(pool), random};
+    graph_add_output(maker.graph, "y", KINDS[kind](&maker));
+    return maker.graph;
+}
