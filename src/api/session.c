@@ -133,11 +133,21 @@ static bool is_constant_option(const kintune_options *options, const char *input
     return false;
 }
 
+// No array could be given for such an input. The importer says all that stands in the way.
+static bool refuse_input_type(const Session *session, Error *error) {
+    Pool *pool = pool_create(NULL);
+    onnx_import(pool, session->path, NULL, NULL, error);
+    pool_destroy(pool);
+    return false;
+}
+
 static bool open_file(Session *session, Error *error) {
     OnnxInterface interface = {0};
     if (!onnx_read_interface(session->arena, session->path, &interface, error))
         return false;
     list_each (port, interface.inputs) {
+        if (!port->type)
+            return refuse_input_type(session, error);
         if (!is_constant_option(session->options, port->name))
             add_input(session, fixed_by_options(*port, session->options));
     }
