@@ -40,15 +40,16 @@ typedef enum {
     DO_MASK,      // true in the first `index` lanes
     DO_DECLARE,   // a value that may be assigned, starting as args[0]
 
-    DO_ASSIGN,   // result = args[0]
-    DO_INSERT,   // lane `index` of result = args[0]
-    DO_STORE,    // args[0] to `address`
-    DO_PREFETCH, // toward L2, `index` bytes past `address`; it need not be valid
-    DO_FENCE,    // loads are not moved or merged across it, which keeps registers free
-    DO_LET,      // variable = index
-    DO_LOOKUP,   // variable = args[0] if that is in [0, index); else 0, and the call fails
-    DO_FOR,      // `body` for variable in [first, index)
-    DO_IF,       // `body` where the condition `index` holds, else `otherwise`
+    DO_ASSIGN,      // result = args[0]
+    DO_ADD_PRODUCT, // result += args[0] * args[1], on vectors, in the same register
+    DO_INSERT,      // lane `index` of result = args[0]
+    DO_STORE,       // args[0] to `address`
+    DO_PREFETCH,    // toward L2, `index` bytes past `address`; it need not be valid
+    DO_FENCE,       // loads are not moved or merged across it, which keeps registers free
+    DO_LET,         // variable = index
+    DO_LOOKUP,      // variable = args[0] if that is in [0, index); else 0, and the call fails
+    DO_FOR,         // `body` for variable in [first, index)
+    DO_IF,          // `body` where the condition `index` holds, else `otherwise`
 } Action;
 
 typedef struct Statement Statement;

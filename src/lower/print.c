@@ -15,6 +15,7 @@ static const char *const ACTIONS[] = {
     [DO_MASK] = "mask",
     [DO_DECLARE] = "declare",
     [DO_ASSIGN] = "assign",
+    [DO_ADD_PRODUCT] = "add_product",
     [DO_INSERT] = "insert",
     [DO_STORE] = "store",
     [DO_PREFETCH] = "prefetch",

@@ -154,10 +154,12 @@ void loops_accumulate(Builder *builder, Op op, const Value *total, const Expr *t
     bool is_product =
         op == OP_ADD && total->is_vector && term->kind == EXPR_APPLY && term->op == OP_MUL;
     const Value *a = loops_as(builder, is_product ? term->args[0] : term, total->is_vector);
-    const Value *b = is_product ? loops_as(builder, term->args[1], true) : NULL;
-    loops_assign(builder, total,
-                 is_product ? loops_apply(builder, OP_FMA, total->type, a, b, total)
-                            : loops_apply(builder, op, total->type, total, a, NULL));
+    if (is_product) {
+        const Value *b = loops_as(builder, term->args[1], true);
+        loops_add(builder, (Statement){DO_ADD_PRODUCT, .result = total, .args = {a, b}});
+    } else {
+        loops_assign(builder, total, loops_apply(builder, op, total->type, total, a, NULL));
+    }
 }
 
 void loops_accumulate_lanes(Builder *builder, Op op, const Value *total, const Expr *term,

@@ -66,9 +66,18 @@ typedef float kt_unaligned __attribute__((vector_size(4 * KT_LANES), aligned(4),
 #define kt_fence() __asm__ volatile("" ::: "memory")
 #define kt_prefetch(p, bytes) __builtin_prefetch((const void *)((uintptr_t)(p) + (bytes)), 0, 2)
 
-KT_INLINE kt_vector kt_broadcast(float x) {
-    return (kt_vector){KT_EACH(KT_SAME, x)};
-}
+// The commonest statements are macros, which compile much sooner than inlined functions.
+#define kt_broadcast(x) ((kt_vector){KT_EACH(KT_SAME, x)})
+#define kt_load(p) (*(const kt_unaligned *)(p))
+#define kt_store(p, v) (*(kt_unaligned *)(p) = (v))
+
+// Left to themselves, compilers move sums from register to register and spill a full tile.
+#if defined(__FMA__) && (KT_LANES == 8 || defined(__AVX512F__))
+#define kt_add_product(sum, a, b)                                                                  \
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+#else
+#define kt_add_product(sum, a, b) ((sum) = kt_vfma(a, b, sum))
+#endif
 
 KT_INLINE kt_mask kt_broadcast_bool(int x) {
     return (kt_mask){KT_EACH(KT_SAME, -x)};
@@ -76,14 +85,6 @@ KT_INLINE kt_mask kt_broadcast_bool(int x) {
 
 KT_INLINE kt_mask kt_first_lanes(int64_t count) {
     return (kt_mask){KT_EACH(KT_XOR, 0)} < (int32_t)count;
-}
-
-KT_INLINE kt_vector kt_load(const float *p) {
-    return *(const kt_unaligned *)p;
-}
-
-KT_INLINE void kt_store(float *p, kt_vector v) {
-    *(kt_unaligned *)p = v;
 }
 
 KT_INLINE kt_vector kt_gather(const float *p, int64_t stride, int64_t count) {
