@@ -49,11 +49,14 @@ static int longest_first(const void *a, const void *b) {
 }
 
 // One unit for each core, with about the same amount of source, so that all finish together.
-static UnitList share_out(const Batch *batch, Candidate *candidates, int count) {
-    Piece *pieces = arena_array(batch->arena, Piece, count);
-    for (int i = 0; i < count; i++) {
-        pieces[i] = (Piece){&candidates[i], {.arena = batch->arena}};
-        emit_kernel(&pieces[i].source, candidates[i].kernel, candidates[i].name);
+static UnitList share_out(const Batch *batch, Candidate *candidates, int offered) {
+    Piece *pieces = arena_array(batch->arena, Piece, offered);
+    int count = 0;
+    for (Candidate *candidate = candidates; candidate < candidates + offered; candidate++) {
+        if (!candidate->kernel)
+            continue;
+        pieces[count] = (Piece){candidate, {.arena = batch->arena}};
+        emit_kernel(&pieces[count++].source, candidate->kernel, candidate->name);
     }
     qsort(pieces, (size_t)count, sizeof *pieces, longest_first);
 

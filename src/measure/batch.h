@@ -6,10 +6,10 @@
 #include "measure/toolchain.h"
 
 typedef struct {
-    const Kernel *kernel;
-    const char *name;    // of its functions
-    const char *library; // the shared object that has them; NULL if it was not built
-    const char *failure; // why not; NULL too if time ran out
+    const Kernel *kernel; // NULL: nothing to build
+    const char *name;     // of its functions
+    const char *library;  // the shared object that has them; NULL if it was not built
+    const char *failure;  // why not; NULL too if time ran out
 } Candidate;
 
 // Writes the headers that kernels include.

@@ -1,6 +1,7 @@
 #include "measure/local.h"
 
 #include "base/file.h"
+#include "emit/emit.h"
 #include "measure/check.h"
 #include "schedule/cost.h"
 
@@ -25,6 +26,7 @@ typedef struct {
     const char *folder;
     Worker *worker;
     Best *bests;
+    Map codes;  // from the digest of a kernel to the hash of the first schedule that gave it
     int serial; // no two libraries have one path, or the loader would take them for the same
 
     // The current batch.
@@ -59,6 +61,19 @@ static void drop_batch(Local *local) {
     local->count = 0;
 }
 
+static uint64_t find_twin(Local *local, const Trial *trial, const Kernel *kernel) {
+    Text code = {.arena = arena_create()};
+    text_add(&code, kernel->task->digest.hex);
+    emit_kernel(&code, kernel, "kernel");
+    uint64_t key = hash_bytes(code.bytes, code.size), hash = trial_hash(&trial->schedule);
+    arena_destroy(code.arena);
+    const uint64_t *first = map_find(&local->codes, &key, sizeof key);
+    if (!first)
+        map_insert(&local->codes, &key, sizeof key,
+                   arena_copy(local->codes.arena, &hash, sizeof hash));
+    return first && !trial->is_baseline ? *first : 0;
+}
+
 static bool local_build(Measurer *measurer, Trial *trials, int count, Error *error) {
     Local *local = (Local *)measurer;
     drop_batch(local);
@@ -75,6 +90,8 @@ static bool local_build(Measurer *measurer, Trial *trials, int count, Error *err
             .name = arena_format(pool->arena, "%s%d", trials[i].is_baseline ? "baseline" : "trial",
                                  local->serial++),
         };
+        if ((trials[i].twin = find_twin(local, &trials[i], local->candidates[i].kernel)))
+            local->candidates[i].kernel = NULL;
     }
     if (!folder_make(local->batch_folder, error) ||
         !batch_build(arena, local->setup.toolchain, local->batch_folder, local->candidates, count,
@@ -243,6 +260,7 @@ Measurer *local_measurer(Arena *arena, const LocalSetup *setup, Error *error) {
         .setup = *setup,
         .folder = folder,
         .bests = arena_array(arena, Best, setup->plan->tasks.count),
+        .codes = {.arena = arena},
         .arena = arena_create(),
     };
     for (int i = 0; i < setup->plan->tasks.count; i++)

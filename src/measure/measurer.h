@@ -15,6 +15,7 @@ struct Measurer {
     double (*seconds_left)(Measurer *measurer); // zero or less also once the user has interrupted
 
     // Builds a batch in place of the last one. The other functions take trials of that batch.
+    // Different schedules may give the same code; the later trial then only learns its `twin`.
     bool (*build)(Measurer *measurer, Trial *trials, int count, Error *error);
 
     // Adds `pairs` pairs to the trial, or none if time runs out. A baseline is timed alone.

@@ -34,12 +34,17 @@ typedef struct {
     bool is_trusted;  // a baseline that needs no check
 
     Outcome outcome;
+    uint64_t twin;  // unless 0, it was not built: it has the code of the schedule with this hash
     char note[400]; // why it failed
     TimedPair pairs[MAX_PAIRS];
     int pair_count;
     double seconds; // the median of the candidate's
     double ratio;   // candidate over reference: the median of the pairs that decided
 } Trial;
+
+static inline uint64_t trial_hash(const Schedule *schedule) {
+    return hash_bytes(schedule, sizeof *schedule);
+}
 
 void trial_fail(Trial *trial, Outcome outcome, const char *format, ...)
     __attribute__((format(printf, 3, 4)));

@@ -2,9 +2,16 @@
 
 #include <math.h>
 
-#define DECISION_BONUS 0.15 // about the analytic model's error within one algorithm...
-#define ALGORITHM_BONUS 0.4 // ...and between two
+#define DECISION_BONUS 0.15 // about the analytic model's error within one structure...
+#define STRUCTURE_BONUS 0.3 // ...and between two
 #define CHANGE_PENALTY 0.004
+
+int coverage_structure(const Schedule *schedule) {
+    int structure = schedule->winograd;
+    for (int stage = MAX_STAGES - 1; stage >= 0; stage--)
+        structure = 2 * structure + schedule->stages[stage][DECIDE_FUSE];
+    return structure;
+}
 
 Coverage coverage_of(const Study *study) {
     Coverage coverage = {.best = &study->best, .cost = &study->cost};
@@ -15,8 +22,8 @@ Coverage coverage_of(const Study *study) {
 
 void coverage_add(Coverage *coverage, const Schedule *schedule) {
     const Schedule *best = coverage->best;
-    coverage->algorithms[schedule->winograd % MOST_ALGORITHMS]++;
-    if (schedule->winograd != best->winograd)
+    coverage->structures[coverage_structure(schedule) % STRUCTURE_COUNTERS]++;
+    if (coverage_structure(schedule) != coverage_structure(best))
         return;
     for (int stage = 0; stage < coverage->cost->stage_count; stage++) {
         for (int i = 0; i < DECISION_COUNT; i++) {
@@ -28,9 +35,9 @@ void coverage_add(Coverage *coverage, const Schedule *schedule) {
 
 double coverage_bonus(const Coverage *coverage, const Schedule *schedule) {
     const Schedule *best = coverage->best;
-    if (schedule->winograd != best->winograd) {
-        int trials = coverage->algorithms[schedule->winograd % MOST_ALGORITHMS];
-        return ALGORITHM_BONUS / pow(1 + trials, 1.5);
+    if (coverage_structure(schedule) != coverage_structure(best)) {
+        int trials = coverage->structures[coverage_structure(schedule) % STRUCTURE_COUNTERS];
+        return STRUCTURE_BONUS / pow(1 + trials, 1.5);
     }
     double novelty = 0, total = 0;
     int changes = 0;

@@ -8,14 +8,18 @@
 
 #include "search/study.h"
 
-enum { MOST_ALGORITHMS = 16 };
+// A schedule's *structure* is its algorithm and the stages that it fuses. The other decisions of a
+// good schedule with one structure say little about those of another.
+int coverage_structure(const Schedule *schedule);
+
+enum { STRUCTURE_COUNTERS = 251 }; // two structures may share one
 
 // How often trials have departed from the best in each way.
 typedef struct {
     const Schedule *best;
     const Cost *cost;
     int decisions[MAX_STAGES][DECISION_COUNT][2]; // down, up
-    int algorithms[MOST_ALGORITHMS];
+    int structures[STRUCTURE_COUNTERS];
 } Coverage;
 
 Coverage coverage_of(const Study *study);

@@ -7,7 +7,7 @@
 // Ansor breeds 2,048 at a time and then measures for a minute. Here a round is measured in a
 // second.
 enum { GENERATIONS = 4, BROOD = 128, NEIGHBOURS = 192, STRANGERS = 64 };
-enum { MOST_SEEDS = 32, SEEDS_PER_ALGORITHM = 4, SEED_SAMPLES = 256, SEED_STEPS = 400 };
+enum { MOST_SEEDS = 32, SEEDED_STRUCTURES = 12, SEED_SAMPLES = 128, SEED_STEPS = 600 };
 
 typedef struct {
     Schedule schedule;
@@ -18,36 +18,35 @@ static Estimate estimate(const Study *study, Schedule schedule) {
     return (Estimate){schedule, schedule_cost(study->space, &schedule).cycles};
 }
 
-// Downhill on the analytic cost, and along its plateaus, without changing the algorithm.
+// Downhill on the analytic cost, and along its plateaus, without changing the structure.
 static Schedule descend(const Study *study, Estimate start, Random *random) {
+    int structure = coverage_structure(&start.schedule);
     for (int step = 0; step < SEED_STEPS; step++) {
         Estimate next = estimate(study, schedule_mutate(study->space, &start.schedule, random));
-        if (next.schedule.winograd == start.schedule.winograd && next.cycles <= start.cycles)
+        if (coverage_structure(&next.schedule) == structure && next.cycles <= start.cycles)
             start = next;
     }
     return start.schedule;
 }
 
-// Each algorithm is a space of its own, which mutations do not leave. So each
-// gets a few local optima of the analytic model, found from the cheapest of some random schedules.
-static void find_seeds(Study *study, Random *random) {
-    list_push(study->arena, &study->seeds, study->analytic);
-    for (int pass = 0; pass < SEEDS_PER_ALGORITHM; pass++) {
-        Estimate starts[(MOST_SEEDS - 1) / SEEDS_PER_ALGORITHM];
-        int count = 0;
-        for (int i = 0; i < SEED_SAMPLES / SEEDS_PER_ALGORITHM; i++) {
-            Estimate sample = estimate(study, schedule_sample(study->space, random));
-            int at = 0;
-            while (at < count && starts[at].schedule.winograd != sample.schedule.winograd)
-                at++;
-            if (at == count && count < COUNT_OF(starts))
-                starts[count++] = sample;
-            else if (at < count && sample.cycles < starts[at].cycles)
-                starts[at] = sample;
-        }
-        for (int i = 0; i < count; i++)
-            list_push(study->arena, &study->seeds, descend(study, starts[i], random));
+// Mutations never change the algorithm, and land at a poor point when they change what is fused. So
+// each structure gets local optima of the analytic model, from the cheapest of some random
+// schedules.
+static void add_seeds(Study *study, Random *random) {
+    Estimate starts[SEEDED_STRUCTURES];
+    int count = 0;
+    for (int i = 0; i < SEED_SAMPLES; i++) {
+        Estimate sample = estimate(study, schedule_sample(study->space, random));
+        int structure = coverage_structure(&sample.schedule), at = 0;
+        while (at < count && coverage_structure(&starts[at].schedule) != structure)
+            at++;
+        if (at == count && count < SEEDED_STRUCTURES)
+            starts[count++] = sample;
+        else if (at < count && sample.cycles < starts[at].cycles)
+            starts[at] = sample;
     }
+    for (int i = 0; i < count; i++)
+        list_push(study->arena, &study->seeds, descend(study, starts[i], random));
 }
 
 typedef struct {
@@ -62,7 +61,7 @@ typedef struct {
 } Evolution;
 
 static void admit(Evolution *evolution, Schedule schedule) {
-    uint64_t hash = hash_bytes(&schedule, sizeof schedule);
+    uint64_t hash = trial_hash(&schedule);
     if (map_find(&evolution->members, &hash, sizeof hash))
         return;
     map_insert(&evolution->members, &hash, sizeof hash, evolution);
@@ -82,10 +81,11 @@ static int differences(const Schedule *a, const Schedule *b, int stages) {
 static float nearby_surprise(const Evolution *evolution, const Schedule *schedule) {
     const Study *study = evolution->study;
     int stages = schedule_cost(study->space, schedule).stage_count;
+    int structure = coverage_structure(schedule);
     double sum = 0, weights = 0;
     for (int i = 0; i < study->observations.count; i++) {
         const Schedule *seen = &study->observations.at[i].schedule;
-        if (seen->winograd != schedule->winograd)
+        if (coverage_structure(seen) != structure)
             continue;
         double weight = ldexp(1, -2 * differences(seen, schedule, stages));
         sum += weight * evolution->surprises[i];
@@ -130,9 +130,10 @@ static const Schedule *draw_parent(const Evolution *evolution, Random *random) {
 
 bool evolve(Arena *arena, Study *study, const CostModel *model, Random *random,
             Population *population, Error *error) {
-    if (!study->seeds.count)
-        find_seeds(study, random);
-    int capacity = MOST_OBSERVATIONS + MOST_SEEDS + NEIGHBOURS + STRANGERS + GENERATIONS * BROOD;
+    if (study->seeds.count < MOST_SEEDS - SEEDED_STRUCTURES)
+        add_seeds(study, random);
+    int capacity =
+        MOST_OBSERVATIONS + 1 + MOST_SEEDS + NEIGHBOURS + STRANGERS + GENERATIONS * BROOD;
     *population = (Population){.schedules = arena_array(arena, Schedule, capacity),
                                .scores = arena_array(arena, float, capacity)};
     Evolution evolution = {.study = study,
@@ -144,6 +145,7 @@ bool evolve(Arena *arena, Study *study, const CostModel *model, Random *random,
                            .surprises = arena_array(arena, float, MOST_OBSERVATIONS)};
     list_each (seen, study->observations)
         admit(&evolution, seen->schedule);
+    admit(&evolution, study->analytic);
     list_each (seed, study->seeds)
         admit(&evolution, *seed);
     for (int i = 0; i < NEIGHBOURS; i++)

@@ -82,6 +82,10 @@ static int batch_room(const Search *search) {
 }
 
 static bool play(Search *search, Trial *trial, Error *error) {
+    if (trial->twin) {
+        study_add_twin(&search->studies[trial->task], trial);
+        return true;
+    }
     if (!match_play(search->measurer, trial, error))
         return false;
     if (!trial->outcome)

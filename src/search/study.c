@@ -10,7 +10,7 @@ static bool is_same(const Schedule *a, const Schedule *b) {
 }
 
 bool study_has_tried(const Study *study, const Schedule *schedule) {
-    uint64_t hash = hash_bytes(schedule, sizeof *schedule);
+    uint64_t hash = trial_hash(schedule);
     return map_find(&study->tried, &hash, sizeof hash);
 }
 
@@ -22,7 +22,7 @@ bool study_has_improved(const Study *study) {
 static void observe(Study *study, const Schedule *schedule, double relative) {
     if (study_has_tried(study, schedule))
         return;
-    uint64_t hash = hash_bytes(schedule, sizeof *schedule);
+    uint64_t hash = trial_hash(schedule);
     map_insert(&study->tried, &hash, sizeof hash, study);
     study->trials++;
     if (!isnormal(relative) || relative < 0)
@@ -141,6 +141,13 @@ bool study_add(Study *study, const Trial *trial, const Archive *archive, Error *
     }
     observe(study, &trial->schedule, record.relative);
     return true;
+}
+
+void study_add_twin(Study *study, const Trial *trial) {
+    double relative = 0;
+    list_each (seen, study->observations)
+        relative = trial_hash(&seen->schedule) == trial->twin ? seen->relative : relative;
+    observe(study, &trial->schedule, relative);
 }
 
 void study_end_round(Study *study) {

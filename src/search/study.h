@@ -56,6 +56,9 @@ Trial study_baseline(const Study *study, int task, const Archive *archive);
 // Learns from a decided trial, and saves it.
 bool study_add(Study *study, const Trial *trial, const Archive *archive, Error *error);
 
+// Takes note of a trial that was not made because it had a twin.
+void study_add_twin(Study *study, const Trial *trial);
+
 void study_end_round(Study *study);
 
 bool study_has_tried(const Study *study, const Schedule *schedule);

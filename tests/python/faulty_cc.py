@@ -20,7 +20,7 @@ BODIES = {
     "crash": "*(volatile int *)call->dimensions = 0;",
     "hang": 'close(creat(STATE "/hanging", 0600)); for (;;) pause();',
     "lazy": "(void)call;",
-    "wrong": "float *x = call->buffers[0], old = x[99]; x[99] += 0.25f; real(call); x[99] = old;",
+    "wrong": "real(call); ((float *)call->buffers[0])[99] += 0.01f;",
     "overrun": "real(call); call->shared[-1] = 1;",
 }
 
