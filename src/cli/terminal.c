@@ -11,6 +11,7 @@
 
 #define LIVE_INTERVAL 0.1
 #define LOG_INTERVAL 10.0
+#define ECHO_INTERVAL 0.5 // wrappers such as timeout deliver one signal twice
 
 enum { BAR_WIDTH = 20 };
 
@@ -80,6 +81,7 @@ void terminal_attach(Terminal *terminal, kintune_options *options, FILE *dumps) 
 static kintune_options *interruptible;
 static bool gives_time;
 static volatile sig_atomic_t caught;
+static _Atomic double caught_at;
 
 static void end_now(int number) {
     number = number == SIGALRM ? caught : number;
@@ -89,9 +91,11 @@ static void end_now(int number) {
 
 static void interrupt(int number) {
     if (caught) {
-        end_now(number);
+        if (now() - caught_at > ECHO_INTERVAL)
+            end_now(number);
         return;
     }
+    caught_at = now();
     caught = number;
     kintune_options_interrupt(interruptible); // NOLINT(bugprone-signal-handler): it is safe
     if (!gives_time)
