@@ -90,7 +90,22 @@ static void add_input(Session *session, OnnxPort port) {
     list_push(session->arena, &session->inputs, (Input){.port = port, .converted = arena_create()});
 }
 
+static bool lacks_option(const char *folder, const kintune_options *options, const char *name,
+                         Error *error) {
+    list_each (setting, options->settings) {
+        if (strcmp(setting->name, name) == 0)
+            return fail(error, "%s is compiled already, so --%s does not apply", folder, name);
+    }
+    return true;
+}
+
+// "const" is let through, because it can tell verify where a constant's file has gone.
 static bool open_folder(Session *session, Error *error) {
+    static const char *const too_late[] = {"shape", "dim", "target", "schedule", "dump"};
+    for (int i = 0; i < COUNT_OF(too_late); i++) {
+        if (!lacks_option(session->path, session->options, too_late[i], error))
+            return false;
+    }
     Package *package = package_load(session->path, session->options->threads, error);
     if (!package)
         return false;
@@ -173,15 +188,8 @@ kintune_error *kintune_session_open(const char *path, const kintune_options *opt
                                     kintune_session **session) {
     Error error;
     options = options_or_defaults(options);
-    bool would_change = options->import.shapes.count || options->import.dimensions.count ||
-                        options->constants.count || options->schedules.count;
-    *session = NULL;
-    if (would_change && file_is_folder(path))
-        error_set(&error,
-                  "%s is compiled already: --shape, --dim, --const and --schedule cannot change it",
-                  path);
-    else
-        *session = session_open(path, options, &error);
+    bool may_open = !file_is_folder(path) || lacks_option(path, options, "const", &error);
+    *session = may_open ? session_open(path, options, &error) : NULL;
     return result_of(*session, &error);
 }
 

@@ -59,6 +59,9 @@ static bool build_library(const Builder *builder, Error *error) {
     bool is_built = folder_make(objects, error) &&
                     toolchain_build(arena, builder->toolchain, builds.at, builds.count, error) &&
                     toolchain_build(arena, builder->toolchain, &link, 1, error);
+    const Target *target = builder->assembly->blueprint->target;
+    if (!is_built && !target->runs_here)
+        error_prefix(error, "CC must name a compiler for %s", target->isa->name);
     folder_remove(objects);
     return is_built;
 }

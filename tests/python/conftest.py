@@ -24,6 +24,10 @@ class Program:
 
     path = BUILD / "kintune"
 
+    @property
+    def is_sanitized(self):
+        return b"libasan" in (BUILD / "libkintune.so").read_bytes()
+
     def __call__(self, *arguments, status=0, env=None, cwd=None, timeout=300):
         """Returns the finished process. `env` adds variables; `status=None` accepts any."""
         process = subprocess.run(
@@ -74,7 +78,7 @@ def kintune():
 @pytest.fixture(scope="session")
 def package():
     """The Python package `kintune`, on the library of the build under test."""
-    if b"libasan" in (BUILD / "libkintune.so").read_bytes():
+    if Program().is_sanitized:
         pytest.skip("the library is built with sanitizers")
     import kintune as module
 

@@ -183,7 +183,8 @@ def test_run_refuses_wrong_inputs(kintune, built, tmp_path):
     for path in (built.out, built.model):
         for inputs, message in cases:
             assert message in run(kintune, tmp_path, path, status=1, **inputs)[1]
-    assert "compiled already" in run(kintune, tmp_path, built.out, "--dim=n=1", status=1)[1]
+    for option in ("--dim=n=1", "--target=native", "--const=x=x.npy"):
+        assert "compiled already" in run(kintune, tmp_path, built.out, option, status=1)[1]
     assert not (tmp_path / "out.npz").exists()
 
 
@@ -300,6 +301,18 @@ def test_progress_is_live_on_a_terminal(kintune, built):
     assert b"\r[" in shown
     assert shown.endswith(b"\r\x1b[K")
     assert b"\r" not in subprocess.run(command, capture_output=True, check=True).stderr
+
+
+def test_a_signal_that_comes_twice_counts_once(kintune, built, tmp_path):
+    command = [kintune.path, "tune", built.model, "-o", tmp_path, "--time=1h", "--dump=graph"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()  # it is under way
+        for _ in range(2):
+            process.send_signal(signal.SIGINT)
+            time.sleep(0.005)
+        process.communicate()
+    assert process.returncode == 0
+    kintune("verify", tmp_path)
 
 
 def test_an_interrupted_compile_leaves_nothing(kintune, built, tmp_path):

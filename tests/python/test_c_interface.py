@@ -1,0 +1,82 @@
+"""include/kintune.h from a C program, where the program and the Python package do not reach."""
+
+import subprocess
+from pathlib import Path
+
+import small_models as models
+
+INCLUDE = Path(__file__).resolve().parents[2] / "include"
+
+PROGRAM = r"""
+#include <assert.h>
+#include <kintune.h>
+#include <math.h>
+#include <string.h>
+
+static int says(kintune_error *error, const char *part) {
+    int does = error && strstr(kintune_error_message(error), part);
+    kintune_error_free(error);
+    return does;
+}
+
+static const kintune_report *first(const kintune_session *session, const char *kind) {
+    return kintune_report_at(kintune_report_get(kintune_session_describe(session), kind), 0);
+}
+
+static const kintune_report *rows(const kintune_session *session) {
+    return kintune_report_at(kintune_report_get(first(session, "outputs"), "shape"), 0);
+}
+
+int main(void) {
+    float x[12] = {[11] = 5}, y[12];
+    int64_t shape[] = {3, 4};
+    const void *inputs[] = {x, shape};
+    void *outputs[] = {y};
+    kintune_session *session;
+    assert(says(kintune_session_open("absent.onnx", NULL, &session), "absent.onnx") && !session);
+    assert(!kintune_session_open("reshape.onnx", NULL, &session));
+    assert(strcmp(kintune_report_string(rows(session)), "rows") == 0);
+    assert(isnan(kintune_report_number(kintune_report_get(rows(session), "absent"))));
+    assert(says(kintune_session_run(session, inputs, outputs), "not prepared"));
+
+    assert(says(kintune_session_set_input(session, "x", "float32", 1, (int64_t[]){-1}, x), "size"));
+    assert(says(kintune_session_set_input(session, "x", "float32", 1, (int64_t[]){12}, 0), "NULL"));
+    assert(!kintune_session_set_input(session, "x", "float32", 1, (int64_t[]){12}, x));
+    assert(says(kintune_session_prepare(session), "shape"));
+    assert(!kintune_session_set_input(session, "shape", "int64", 1, (int64_t[]){2}, shape));
+    assert(!kintune_session_prepare(session));
+    assert(kintune_report_number(rows(session)) == 3);
+    assert(!kintune_session_run(session, inputs, outputs) && y[11] == -5);
+
+    shape[0] = 4, shape[1] = 3, x[11] = 6;
+    assert(says(kintune_session_run(session, inputs, outputs), "has changed"));
+    assert(says(kintune_session_run(session, NULL, outputs), "not prepared"));
+    assert(!kintune_session_prepare(session));
+    assert(kintune_report_number(rows(session)) == 4);
+    assert(!kintune_session_run(session, NULL, outputs) && y[11] == -6);
+    kintune_session_close(session);
+
+    kintune_options *options = kintune_options_create();
+    assert(says(kintune_options_set(options, "colour", "red"), "no option --colour"));
+    assert(says(kintune_options_set(options, "threads", NULL), "needs a value"));
+    assert(!kintune_inspect("dense.onnx", options, NULL));
+    kintune_options_interrupt(options);
+    kintune_report *report;
+    assert(says(kintune_compile("dense.onnx", "out", options, &report), "interrupted") && !report);
+    kintune_options_free(options);
+    return 0;
+}
+"""
+
+
+def test_sessions_options_and_errors(kintune, tmp_path):
+    models.reshape(tmp_path / "reshape.onnx")
+    models.dense(tmp_path / "dense.onnx")
+    (tmp_path / "main.c").write_text(PROGRAM)
+    build = kintune.path.parent
+    flags = ["-std=c99", "-Wall", "-pedantic", "-Werror", f"-I{INCLUDE}"]
+    flags += ["-fsanitize=address,undefined"] if kintune.is_sanitized else []
+    link = [f"-L{build}", f"-Wl,-rpath,{build}", "-lkintune", "-lm"]
+    subprocess.run(["cc", *flags, "main.c", *link], cwd=tmp_path, check=True)
+    subprocess.run(["./a.out"], cwd=tmp_path, check=True)
+    assert not (tmp_path / "out").exists()
