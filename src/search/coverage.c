@@ -23,8 +23,10 @@ Coverage coverage_of(const Study *study) {
 void coverage_add(Coverage *coverage, const Schedule *schedule) {
     const Schedule *best = coverage->best;
     coverage->structures[coverage_structure(schedule) % STRUCTURE_COUNTERS]++;
-    if (coverage_structure(schedule) != coverage_structure(best))
+    if (coverage_structure(schedule) != coverage_structure(best)) {
+        coverage->restructured++;
         return;
+    }
     for (int stage = 0; stage < coverage->cost->stage_count; stage++) {
         for (int i = 0; i < DECISION_COUNT; i++) {
             int32_t value = schedule->stages[stage][i], usual = best->stages[stage][i];
@@ -37,7 +39,7 @@ double coverage_bonus(const Coverage *coverage, const Schedule *schedule) {
     const Schedule *best = coverage->best;
     if (coverage_structure(schedule) != coverage_structure(best)) {
         int trials = coverage->structures[coverage_structure(schedule) % STRUCTURE_COUNTERS];
-        return STRUCTURE_BONUS / pow(1 + trials, 1.5);
+        return STRUCTURE_BONUS / pow(1 + trials, 1.5) / sqrt(1 + coverage->restructured / 2.0);
     }
     double novelty = 0, total = 0;
     int changes = 0;

@@ -19,6 +19,7 @@ typedef struct {
     const Schedule *best;
     const Cost *cost;
     int decisions[MAX_STAGES][DECISION_COUNT][2]; // down, up
+    int restructured;                             // trials with another structure than the best's
     int structures[STRUCTURE_COUNTERS];
 } Coverage;
 
