@@ -19,8 +19,8 @@ enum { LINE = 64, NOISE_FLOATS = 4099 };
 
 typedef struct {
     KtKernel *kernel;
-    void *library;
-    KtPhase **phases;
+    void *libraries[KT_MAX_PHASES];
+    KtPhase *phases[KT_MAX_PHASES];
 } Slot;
 
 typedef struct {
@@ -44,13 +44,6 @@ static void receive(void *bytes, size_t size) {
 static void transmit(const void *bytes, size_t size) {
     if (fwrite(bytes, 1, size, stdout) != size || fflush(stdout) != 0)
         exit(EXIT_SUCCESS);
-}
-
-static void *zeroed(size_t size) {
-    void *memory = calloc(1, size ? size : 1);
-    if (!memory)
-        abort();
-    return memory;
 }
 
 static void refuse(Worker *worker, const char *reason) {
@@ -81,25 +74,23 @@ static void touch(const volatile char *bytes, size_t size) {
         (void)bytes[offset];
 }
 
-static void unload(Slot *slot) {
-    if (slot->library)
-        dlclose(slot->library);
+static void unload(const Slot *slot) {
+    for (int i = 0; i < KT_MAX_PHASES; i++)
+        if (slot->libraries[i])
+            dlclose(slot->libraries[i]);
     free(slot->kernel);
-    free(slot->phases);
 }
 
 static void load(Worker *worker, Slot *slot, size_t size) {
-    KtKernel *kernel = zeroed(size);
-    receive(kernel, size);
-    Slot old = *slot; // closed last, because the new kernel is often in the same library
-    *slot = (Slot){kernel, dlopen(kernel->library, RTLD_NOW),
-                   zeroed(kernel->phase_count * sizeof(KtPhase *))};
-    if (!slot->library)
-        refuse(worker, dlerror());
-    for (uint32_t i = 0; slot->library && i < kernel->phase_count; i++) {
-        char name[sizeof kernel->name + 16];
-        snprintf(name, sizeof name, "%s_%u", kernel->name, i);
-        if (!(slot->phases[i] = (KtPhase *)dlsym(slot->library, name)))
+    Slot old = *slot; // closed last, because the new kernel is often in the same libraries
+    *slot = (Slot){.kernel = malloc(size)};
+    if (!slot->kernel)
+        abort();
+    receive(slot->kernel, size);
+    for (uint32_t i = 0; i < slot->kernel->phase_count; i++) {
+        const KtRoutine *routine = &slot->kernel->phases[i];
+        if (!(slot->libraries[i] = dlopen(routine->library, RTLD_NOW)) ||
+            !(slot->phases[i] = (KtPhase *)dlsym(slot->libraries[i], routine->symbol)))
             refuse(worker, dlerror());
     }
     unload(&old);
@@ -176,8 +167,8 @@ static void serve(Worker *worker, KtRequest request) {
 }
 
 // Mapped as a model maps its own, so that the pages are of the same size.
-static void map_weights(Worker *worker, const char *path) {
-    int file = open(path, O_RDONLY);
+static void map_weights(Worker *worker, const char *folder) {
+    int file = chdir(folder) == 0 ? open(KT_WEIGHT_FILE, O_RDONLY) : -1;
     off_t size = file < 0 ? -1 : lseek(file, 0, SEEK_END);
     worker->weight_bytes = size > 0 ? (size_t)size : 0;
     if (size > 0)

@@ -4,7 +4,7 @@
 // for kernels, and it runs those on the thread team that ships. It answers each request with a
 // KtReply. Both ends are little-endian and 64-bit, and no address crosses between them.
 //
-//     worker THREADS MEMORY_LIMIT WEIGHT_FILE
+//     worker THREADS MEMORY_LIMIT FOLDER
 #pragma once
 
 #include <stdint.h>
@@ -25,7 +25,9 @@ typedef struct {
     uint64_t offset, size;
 } KtRequest;
 
-enum { KT_SLOTS = 2, KT_MAX_SAMPLES = 96 };
+#define KT_WEIGHT_FILE "weights" // in the folder
+
+enum { KT_SLOTS = 2, KT_MAX_PHASES = 32, KT_MAX_SAMPLES = 96 };
 
 typedef struct {
     uint32_t has_failed;
@@ -41,9 +43,14 @@ typedef struct {
     uint64_t cold_bytes; // unless 0, each call gets the weight file's next so many bytes instead
 } KtArgument;
 
+// Where a phase's function is.
 typedef struct {
-    char library[4096];
-    char name[64];
+    char library[48]; // a path from the folder, with a slash in it
+    char symbol[32];
+} KtRoutine;
+
+typedef struct {
+    KtRoutine phases[KT_MAX_PHASES];
     uint32_t phase_count, argument_count;
     uint64_t shared, scratch, scratch_stride; // offsets in the region
     KtArgument arguments[];

@@ -168,7 +168,8 @@ typedef struct {
 } Slot;
 
 static bool is_cancelled(const Job *job) {
-    return job->is_cancelled && atomic_load(job->is_cancelled);
+    return (job->is_cancelled && atomic_load(job->is_cancelled)) ||
+           (job->deadline > 0 && clock_now() >= job->deadline);
 }
 
 static void slot_start(Slot *slot, Arena *arena, Job *job) {

@@ -20,8 +20,11 @@ Words words_split(Arena *arena, const char *text);
 // A command that runs to its end, with no input.
 typedef struct {
     Words command;
-    double time_limit;               // seconds; 0 for none
-    const atomic_bool *is_cancelled; // once it is set the job is ended, or not started; may be NULL
+    double time_limit; // seconds; 0 for none
+
+    // Once either has come to pass the job is ended, or not started.
+    const atomic_bool *is_cancelled; // may be NULL
+    double deadline;                 // by clock_now; 0 for none
 
     const char *failure; // NULL after exit status 0; else why not: "exit status 1"
     const char *output;  // standard output and standard error together; at most the first 64 KiB

@@ -2,7 +2,7 @@
 
 #include "base/number.h"
 
-#include <stdio.h>
+#include <assert.h>
 
 enum { LINE = 64, PAGE = 4096 };
 
@@ -59,8 +59,9 @@ Layout layout_load(Arena *arena, Worker *worker, const Candidate *const *candida
         size_t size = sizeof(KtKernel) + (size_t)kernel->arguments.count * sizeof(KtArgument);
         KtKernel *loaded = arena_alloc(arena, size);
         *loaded = common;
-        snprintf(loaded->library, sizeof loaded->library, "%s", candidates[slot]->library);
-        snprintf(loaded->name, sizeof loaded->name, "%s", candidates[slot]->name);
+        assert(kernel->phases.count <= KT_MAX_PHASES);
+        for (int i = 0; i < kernel->phases.count; i++)
+            loaded->phases[i] = candidates[slot]->routines[i].place;
         loaded->phase_count = (uint32_t)kernel->phases.count;
         loaded->argument_count = (uint32_t)kernel->arguments.count;
         layout.arguments[slot] = arena_array(arena, Span, kernel->arguments.count);

@@ -1,7 +1,6 @@
 #include "measure/local.h"
 
 #include "base/file.h"
-#include "emit/emit.h"
 #include "measure/check.h"
 #include "schedule/cost.h"
 
@@ -26,12 +25,13 @@ typedef struct {
     const char *folder;
     Worker *worker;
     Best *bests;
-    Map codes;  // from the digest of a kernel to the hash of the first schedule that gave it
-    int serial; // no two libraries have one path, or the loader would take them for the same
+    Arena *lasting;
+    Map codes; // from the digest of a kernel to the hash of the first schedule that gave it
+    int batches, functions; // so far; the loader takes libraries of one name for the same
+    List(int) kept;         // the batches whose files are still there
 
     // The current batch.
     Arena *arena;
-    const char *batch_folder;
     Trial *trials;
     int count;
     Pool **pools;
@@ -51,51 +51,57 @@ static double local_seconds_left(Measurer *measurer) {
     return cutoff_seconds_left(((Local *)measurer)->setup.cutoff);
 }
 
+static bool holds_a_best(const Local *local, int batch) {
+    for (const Best *best = local->bests; best < local->bests + local->setup.plan->tasks.count;
+         best++)
+        for (int i = 0; best->pool && i < best->candidate.kernel->phases.count; i++)
+            if (best->candidate.routines[i].batch == batch)
+                return true;
+    return false;
+}
+
 static void drop_batch(Local *local) {
     for (int i = 0; i < local->count; i++)
         pool_destroy(local->pools[i]);
-    if (local->batch_folder)
-        folder_remove(local->batch_folder);
     arena_reset(local->arena);
-    local->batch_folder = NULL;
     local->count = 0;
+    for (int i = local->kept.count - 1; i >= 0; i--) {
+        if (holds_a_best(local, local->kept.at[i]))
+            continue;
+        batch_remove(local->folder, local->kept.at[i]);
+        local->kept.at[i] = local->kept.at[--local->kept.count];
+    }
 }
 
-static uint64_t find_twin(Local *local, const Trial *trial, const Kernel *kernel) {
-    Text code = {.arena = arena_create()};
-    text_add(&code, kernel->task->digest.hex);
-    emit_kernel(&code, kernel, "kernel");
-    uint64_t key = hash_bytes(code.bytes, code.size), hash = trial_hash(&trial->schedule);
-    arena_destroy(code.arena);
-    const uint64_t *first = map_find(&local->codes, &key, sizeof key);
+static uint64_t find_twin(Local *local, const Trial *trial, uint64_t code) {
+    const uint64_t *first = map_find(&local->codes, &code, sizeof code);
+    uint64_t hash = trial_hash(&trial->schedule);
     if (!first)
-        map_insert(&local->codes, &key, sizeof key,
-                   arena_copy(local->codes.arena, &hash, sizeof hash));
+        map_insert(&local->codes, &code, sizeof code,
+                   arena_copy(local->lasting, &hash, sizeof hash));
     return first && !trial->is_baseline ? *first : 0;
 }
 
 static bool local_build(Measurer *measurer, Trial *trials, int count, Error *error) {
     Local *local = (Local *)measurer;
     drop_batch(local);
-    Arena *arena = local->arena;
-    local->batch_folder = arena_format(arena, "%s/batch-%d", local->folder, local->serial++);
     local->trials = trials;
     local->count = count;
-    local->pools = arena_array(arena, Pool *, count);
-    local->candidates = arena_array(arena, Candidate, count);
+    local->pools = arena_array(local->arena, Pool *, count);
+    local->candidates = arena_array(local->arena, Candidate, count);
+    Batch *batch = batch_create(local->arena, local->folder, ++local->batches);
+    list_push(local->lasting, &local->kept, local->batches);
     for (int i = 0; i < count; i++) {
+        Trial *trial = &trials[i];
+        const Best *best = &local->bests[trial->task];
         Pool *pool = local->pools[i] = pool_create(local->setup.pool);
-        local->candidates[i] = (Candidate){
-            .kernel = kernel_lower(pool, local->setup.spaces[trials[i].task], &trials[i].schedule),
-            .name = arena_format(pool->arena, "%s%d", trials[i].is_baseline ? "baseline" : "trial",
-                                 local->serial++),
-        };
-        if ((trials[i].twin = find_twin(local, &trials[i], local->candidates[i].kernel)))
-            local->candidates[i].kernel = NULL;
+        local->candidates[i] = candidate_create(
+            pool->arena, kernel_lower(pool, local->setup.spaces[trial->task], &trial->schedule));
+        if (!(trial->twin = find_twin(local, trial, local->candidates[i].hash)))
+            batch_add(batch, &local->candidates[i], best->pool ? &best->candidate : NULL,
+                      trial->is_baseline ? "baseline" : "trial", &local->functions);
     }
-    if (!folder_make(local->batch_folder, error) ||
-        !batch_build(arena, local->setup.toolchain, local->batch_folder, local->candidates, count,
-                     local->setup.cutoff, error))
+    if (!batch_build(batch, local->setup.toolchain, local->setup.cutoff, error))
         return false;
     for (int i = 0; i < count; i++)
         if (local->candidates[i].failure)
@@ -150,7 +156,7 @@ static void warm_up(Local *local, const Trial *trial) {
 static bool local_time(Measurer *measurer, Trial *trial, int pairs, Error *error) {
     Local *local = (Local *)measurer;
     assert(2 * pairs <= KT_MAX_SAMPLES && trial->pair_count + pairs <= MAX_PAIRS);
-    if (!candidate_of(local, trial)->library)
+    if (!candidate_is_built(candidate_of(local, trial)))
         return true;
     if (!worker_begin(local->worker, error))
         return false;
@@ -187,24 +193,13 @@ static bool local_check(Measurer *measurer, Trial *trial, Error *error) {
                            error);
 }
 
-// The kernel and a copy of its library leave the batch.
-static bool local_promote(Measurer *measurer, Trial *trial, Error *error) {
+static void local_promote(Measurer *measurer, Trial *trial) {
     Local *local = (Local *)measurer;
-    Candidate candidate = *candidate_of(local, trial);
-    Pool **pool = &local->pools[trial - local->trials];
-    size_t size;
-    const char *bytes = file_read(local->arena, candidate.library, &size, error);
-    candidate.library = arena_format((*pool)->arena, "%s/%s.so", local->folder, candidate.name);
-    if (!bytes || !file_write(candidate.library, bytes, size, error))
-        return false;
-
     Best *best = &local->bests[trial->task];
-    if (best->pool)
-        folder_remove(best->candidate.library);
+    Pool **pool = &local->pools[trial - local->trials];
     pool_destroy(best->pool);
-    *best = (Best){*pool, candidate, trial->seconds, best->reference};
+    *best = (Best){*pool, *candidate_of(local, trial), trial->seconds, best->reference};
     *pool = NULL;
-    return true;
 }
 
 // What an inference reads of its weights. A task reads no more floats than it computes or copies,
@@ -260,6 +255,7 @@ Measurer *local_measurer(Arena *arena, const LocalSetup *setup, Error *error) {
         .setup = *setup,
         .folder = folder,
         .bests = arena_array(arena, Best, setup->plan->tasks.count),
+        .lasting = arena,
         .codes = {.arena = arena},
         .arena = arena_create(),
     };

@@ -3,6 +3,8 @@
 #include <assert.h>
 #include <stdlib.h>
 
+#define SHORT_SECONDS 1e-3 // for a longer kernel the last step would cost more than another trial
+
 enum { BASELINE_SAMPLES = 5, SCREENING_PAIRS = 7 };
 
 // A candidate goes on while its median ratio, after so many pairs, is under the limit.
@@ -83,7 +85,8 @@ static Outcome contest(Match *match) {
             return OUTCOME_NONE;
         if (match->wins >= confirming[i].wins && trial->ratio < confirming[i].winning)
             return OUTCOME_WON;
-        if (trial->ratio >= confirming[i].hopeful)
+        if (trial->ratio >= confirming[i].hopeful ||
+            (i + 2 == COUNT_OF(confirming) && trial->seconds > SHORT_SECONDS))
             break;
     }
     return OUTCOME_LOST;
@@ -105,5 +108,7 @@ bool match_play(Measurer *measurer, Trial *trial, Error *error) {
     if (trial->outcome)
         return true;
     trial->outcome = outcome;
-    return !is_best || measurer->promote(measurer, trial, error);
+    if (is_best)
+        measurer->promote(measurer, trial);
+    return true;
 }

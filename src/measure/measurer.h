@@ -25,5 +25,5 @@ struct Measurer {
     bool (*check)(Measurer *measurer, Trial *trial, Error *error);
 
     // Makes it the best of its task.
-    bool (*promote)(Measurer *measurer, Trial *trial, Error *error);
+    void (*promote)(Measurer *measurer, Trial *trial);
 };

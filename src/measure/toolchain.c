@@ -78,7 +78,8 @@ bool toolchain_build(Arena *arena, const Toolchain *toolchain, Build *builds, in
     for (int i = 0; i < count; i++)
         jobs[i] = (Job){.command = command_for(arena, toolchain, &builds[i]),
                         .time_limit = builds[i].time_limit,
-                        .is_cancelled = toolchain->is_cancelled};
+                        .is_cancelled = toolchain->is_cancelled,
+                        .deadline = toolchain->deadline};
     process_run(arena, jobs, count, toolchain->jobs);
 
     const char *first_failure = NULL;

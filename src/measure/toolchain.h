@@ -8,6 +8,7 @@ typedef struct {
     const char *identity;            // the first line of its --version, for records
     int jobs;                        // how many run at once: the cores that this process may use
     const atomic_bool *is_cancelled; // once it is set, builds fail at once; NULL at first
+    double deadline;                 // the same from this time of clock_now on; 0 at first
 } Toolchain;
 
 // `command` may be NULL for $CC, or else the first of cc, gcc and clang that runs.

@@ -53,10 +53,10 @@ Worker *worker_create(Arena *arena, const Toolchain *toolchain, const char *fold
     worker->threads = threads;
     worker->weight_bytes = (size_t)round_up((int64_t)weight_bytes + 1, 4096);
     const char *program = path_join(arena, folder, "kintune-worker");
-    const char *weights = path_join(arena, folder, "weights");
+    const char *weights = path_join(arena, folder, KT_WEIGHT_FILE);
     words_add_all(arena, &worker->command,
                   (const char *[]){program, arena_format(arena, "%d", threads),
-                                   arena_format(arena, "%zu", memory_limit), weights, NULL});
+                                   arena_format(arena, "%zu", memory_limit), folder, NULL});
     arena_defer(arena, stop, worker);
     bool is_ready = build_program(arena, toolchain, folder, program, error) &&
                     write_weights(weights, worker->weight_bytes, error) &&

@@ -20,6 +20,10 @@ ROWS, WIDTH = 48, 96
 WEIGHTS = np.random.default_rng(0).standard_normal((WIDTH, WIDTH), dtype=np.float32)
 
 
+def model_of(graph):
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])
+
+
 @pytest.fixture
 def model(tmp_path):
     graph = helper.make_graph(
@@ -30,7 +34,7 @@ def model(tmp_path):
         [numpy_helper.from_array(WEIGHTS, "w")],
     )
     path = tmp_path / "layer.onnx"
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), path)
+    onnx.save(model_of(graph), path)
     return path
 
 
@@ -181,10 +185,16 @@ def test_it_carries_on_after_kill_9(kintune, model, faults, database, temporary,
     assert not list(temporary.iterdir()) and not list(tmp_path.glob(".kintune*"))
 
 
-def test_candidates_pass_their_checks_on_every_task_of_a_cnn(kintune, tmp_path):
-    model = Path(__file__).parents[2] / "examples" / "small_cnn.onnx"
-    report = kintune.json("tune", model, "-o", tmp_path / "out", "--trials", 8, "--threads", 2)
-    assert (report["trials"], report["failed"]) == (8, 0)
+def test_right_candidates_of_several_phases_pass_their_checks(kintune, faults, database, tmp_path):
+    shapes = {"x": [1, 16, 14, 14], "y": [1, 16, 14, 14]}
+    x, y = (helper.make_tensor_value_info(n, TensorProto.FLOAT, s) for n, s in shapes.items())
+    kernel = numpy_helper.from_array(WEIGHTS.ravel()[: 16 * 16 * 9].reshape(16, 16, 3, 3), "w")
+    conv = helper.make_node("Conv", ["x", "w"], ["y"], pads=[1, 1, 1, 1])
+    model = tmp_path / "conv.onnx"
+    onnx.save(model_of(helper.make_graph([conv], "conv", [x], [y], [kernel])), model)
+    faults("slow-baselines slow-untuned")
+    report = kintune.json("tune", model, "-o", tmp_path / "out", "--trials", 4, "--threads", 2)
+    assert (report["trials"], report["failed"]) == (4, 0) and "won" in outcomes(database)
     kintune("verify", tmp_path / "out")
 
 

@@ -119,12 +119,10 @@ static bool script_check(Measurer *measurer, Trial *trial, Error *error) {
     return true;
 }
 
-static bool script_promote(Measurer *measurer, Trial *trial, Error *error) {
-    (void)error;
+static void script_promote(Measurer *measurer, Trial *trial) {
     Script *script = (Script *)measurer;
     script->promotions++;
     script->bests[trial->task] = trial->schedule;
-    return true;
 }
 
 Script script_create(double (*seconds)(Script *, int, const Schedule *), void *context) {
