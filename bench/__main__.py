@@ -36,6 +36,9 @@ def parse_arguments() -> argparse.Namespace:
     command("export", "Only export the models")
     command("agreement", "Compare outputs with ONNX Runtime's")
     command("scaling", "Compile time against the number of nodes", takes_models=False)
+    nodes = command("nodes", "Run ONNX's node suite through compiled code", takes_models=False)
+    nodes.add_argument("--match", default="", metavar="REGEX", help="only cases with such names")
+    nodes.add_argument("--seconds", type=float, help="start no case after this long")
     timed = command("speed", "Latency beside ONNX Runtime and OpenVINO")
     timed.add_argument("--threads", type=int, nargs="+", default=[1, 2], help="default: 1 2")
     timed.add_argument("--time", type=int, default=120, help="seconds of tuning; default: 120")
@@ -63,22 +66,28 @@ def run_speed(workspace: Workspace, arguments: argparse.Namespace) -> bool:
     workspace.result_path(f"{settings.benchmark}.md").write_text(text)
     print(text, end="")
     if charted := [row for row in rows if row["batch"] == 1 and "tuned" in row.get("builds", ())]:
-        from bench import chart  # slow to import
+        from bench import chart
 
         chart.draw(charted, workspace.result_path("speed.svg"))
     return not any("failure" in row for row in rows)
 
 
 def run(workspace: Workspace, arguments: argparse.Namespace) -> bool:
+    # Large imports wait until they are needed: a child's peak memory starts from this process's.
     match arguments.command:
         case "speed":
             return run_speed(workspace, arguments)
         case "agreement":
             return agreement.main(workspace, arguments.models or catalog.ALL)
         case "scaling":
-            from bench import scaling  # slow to import
+            from bench import scaling
 
             return scaling.main(workspace)
+        case "nodes":
+            from bench import node_suite
+
+            path = workspace.result_path("nodes.jsonl")
+            return node_suite.run(path, workspace.resume, arguments.match, arguments.seconds)
     for model in arguments.models or catalog.ALL:
         print(workspace.files(model).onnx)
     return True

@@ -4,7 +4,6 @@ Each case runs in a process of its own, so a crash is one more result. Results a
 come: --resume carries on from them, and --match and --seconds run a part.
 """
 
-import argparse
 import json
 import logging
 import multiprocessing
@@ -115,15 +114,10 @@ def report(cases: list[TestCase], results: dict[str, Result]) -> Iterator[str]:
             yield f"- {name}: {result.verdict}: {result.detail}"
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--match", default="", metavar="REGEX", help="only cases with such names")
-    parser.add_argument("--seconds", type=float, help="start no case after this long")
-
-
-def run(path: Path, resume: bool, arguments: argparse.Namespace) -> bool:
+def run(path: Path, resume: bool, match: str, seconds: float | None) -> bool:
     """Keeps the results in `path`, and says whether none was wrong and none crashed."""
-    deadline = time.monotonic() + (arguments.seconds or float("inf"))
-    cases = [case for case in load_cases() if re.search(arguments.match, case.name)]
+    deadline = time.monotonic() + (seconds or float("inf"))
+    cases = [case for case in load_cases() if re.search(match, case.name)]
     results = read_results(path) if resume else {}
     with path.open("a" if resume else "w") as saved:
         for case in cases:
