@@ -16,7 +16,7 @@
 #include <string.h>
 
 #define DEFAULT_SECONDS 60.0
-#define BUILD_MARGIN 1.15 // tuned kernels tend to be longer
+#define BUILD_MARGIN 1.3 // tuned kernels tend to be longer
 
 enum { MOST_FAILURE_NOTES = 5 };
 

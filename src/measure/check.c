@@ -88,6 +88,15 @@ static bool find_reference(Worker *worker, Reference *reference, const Task *tas
     }
 }
 
+double check_seconds(const Reference *reference, const Task *task) {
+    double elements = 0, flops = 0;
+    list_each (input, task->inputs)
+        elements += (double)tensor_elements(*input);
+    for (int i = 0; i + 1 < task->stages.count; i++)
+        flops += stage_flops(task->stages.at[i]);
+    return reference->is_ready ? 35e-9 * elements : 70e-9 * elements + 1e-9 * flops;
+}
+
 bool check_candidate(Worker *worker, Reference *reference, const Candidate *candidate,
                      const Candidate *best, double time_limit, Trial *trial, Error *error) {
     if (!reference->is_ready &&
@@ -105,7 +114,10 @@ bool check_candidate(Worker *worker, Reference *reference, const Candidate *cand
     bool is_right =
         right_output(arena, worker, candidate, &reference->expected, time_limit, &fault);
     arena_destroy(arena);
-    if (worker_end(worker, trial) && !is_right) {
+    if (!worker_end(worker, trial))
+        return true;
+    trial->is_trusted = is_right;
+    if (!is_right) {
         trial_fail(trial, OUTCOME_WRONG, "%s", fault.message);
         process_stop(&worker->process, NULL); // it may have written anywhere
     }

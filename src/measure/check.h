@@ -11,7 +11,10 @@ typedef struct {
     Expected expected; // without an `output` if no test data suits the task
 } Reference;
 
-// Gives the trial an outcome unless the candidate is right. `best` is the task's best kernel, or
-// NULL. `time_limit` is for one run of either.
+// Roughly what the next check of the task will take.
+double check_seconds(const Reference *reference, const Task *task);
+
+// Trusts the trial if the candidate is right, and otherwise gives it an outcome. `best` is the
+// task's best kernel, or NULL. `time_limit` is for one run of either.
 bool check_candidate(Worker *worker, Reference *reference, const Candidate *candidate,
                      const Candidate *best, double time_limit, Trial *trial, Error *error);

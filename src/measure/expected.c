@@ -43,7 +43,10 @@ static void *random_elements(Arena *arena, const Tensor *tensor, int recipe, Ran
     for (int64_t i = 0; i < count; i++) {
         Scalar value = is_float ? (Scalar){.f = low + (magnitude - low) * random_unit(random)}
                                 : (Scalar){.i = random_below(random, recipes[recipe].integers)};
-        scalar_write(tensor->type, elements, i, value);
+        if (tensor->type == TYPE_F32) // weights, by the million
+            ((float *)elements)[i] = (float)value.f;
+        else
+            scalar_write(tensor->type, elements, i, value);
     }
     return elements;
 }

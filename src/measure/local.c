@@ -9,6 +9,7 @@
 
 #define SAMPLE_SECONDS 250e-6 // a shorter kernel is repeated until a sample is this long
 #define HANG_SECONDS 1.0      // what a run may take on top of 50 times the best's time
+#define OVERRUN_SECONDS 0.2   // a check cannot be cut off, and may end this much too late
 
 enum { SLOT_CANDIDATE, SLOT_BEST, MOST_REPEATS = 2000 };
 
@@ -188,6 +189,9 @@ static bool local_time(Measurer *measurer, Trial *trial, int pairs, Error *error
 static bool local_check(Measurer *measurer, Trial *trial, Error *error) {
     Local *local = (Local *)measurer;
     Best *best = &local->bests[trial->task];
+    const Task *task = candidate_of(local, trial)->kernel->task;
+    if (check_seconds(&best->reference, task) > local_seconds_left(measurer) + OVERRUN_SECONDS)
+        return true;
     return check_candidate(local->worker, &best->reference, candidate_of(local, trial),
                            best->pool ? &best->candidate : NULL, time_limit(local, trial), trial,
                            error);

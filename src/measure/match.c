@@ -105,7 +105,7 @@ bool match_play(Measurer *measurer, Trial *trial, Error *error) {
     bool is_best = outcome == OUTCOME_WON || outcome == OUTCOME_BASELINE;
     if (is_best && !trial->is_trusted && !measurer->check(measurer, trial, error))
         return false;
-    if (trial->outcome)
+    if (trial->outcome || (is_best && !trial->is_trusted))
         return true;
     trial->outcome = outcome;
     if (is_best)

@@ -21,7 +21,7 @@ struct Measurer {
     // Adds `pairs` pairs to the trial, or none if time runs out. A baseline is timed alone.
     bool (*time)(Measurer *measurer, Trial *trial, int pairs, Error *error);
 
-    // Gives the trial an outcome unless its output is shown to be right.
+    // Trusts the trial if its output is right, or gives it an outcome, or if time is short neither.
     bool (*check)(Measurer *measurer, Trial *trial, Error *error);
 
     // Makes it the best of its task.

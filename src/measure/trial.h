@@ -31,7 +31,7 @@ typedef struct {
     int task; // its number in the plan
     Schedule schedule;
     bool is_baseline; // its task has no best yet
-    bool is_trusted;  // a baseline that needs no check
+    bool is_trusted;  // it has passed its check, or is a baseline that needs none
 
     Outcome outcome;
     uint64_t twin;  // unless 0, it was not built: it has the code of the schedule with this hash

@@ -88,8 +88,10 @@ static bool play(Search *search, Trial *trial, Error *error) {
     }
     if (!match_play(search->measurer, trial, error))
         return false;
-    if (!trial->outcome)
+    if (!trial->outcome) { // there is no time left for what this task needs
+        search->studies[trial->task].is_retired = true;
         return true;
+    }
     if (!study_add(&search->studies[trial->task], trial, &search->setup.archive, error))
         return false;
     search->standing.trials += !trial->is_baseline;

@@ -115,7 +115,7 @@ static bool script_check(Measurer *measurer, Trial *trial, Error *error) {
     (void)error;
     Script *script = (Script *)measurer;
     script->checks++;
-    goes_wrong(script, trial, OUTCOME_WRONG);
+    trial->is_trusted = !goes_wrong(script, trial, OUTCOME_WRONG);
     return true;
 }
 
