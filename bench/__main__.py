@@ -43,7 +43,7 @@ def parse_arguments() -> argparse.Namespace:
     timed.add_argument("--threads", type=int, nargs="+", default=[1, 2], help="default: 1 2")
     timed.add_argument("--time", type=int, default=120, help="seconds of tuning; default: 120")
     timed.add_argument(
-        "--short-time", type=int, default=15, help="the same for batch 8 and x86-64-v3; default: 15"
+        "--short-time", type=int, default=20, help="the same for batch 8 and x86-64-v3; default: 20"
     )
     timed.add_argument("--rounds", type=int, help="rounds of timing; default: 7")
     timed.add_argument("--quick", action="store_true", help="untuned only, batch 1, 3 rounds")

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from bench.engines import PEERS
 from bench.ratios import FASTER, latency, mean_ratio, ratio, share_of_peak
-from bench.speed import PORTABLE_TARGET
 from bench.table import table
 from bench.workspace import Row
 
@@ -65,15 +64,14 @@ def peak_table(rows: list[Row]) -> str:
     lines = [
         [
             *label(row),
-            PORTABLE_TARGET if build == "portable" else "native",
+            profile["target"],
             f"{profile['flops'] / 1e9:.1f}",
             f"{profile['median_ms']:.1f}",
             f"{profile['peak_gflops']:.0f}",
             f"{share_of_peak(profile):.0%}",
         ]
-        for build in ("tuned", "portable")
         for row in by_threads(rows)
-        if (profile := row["profiles"].get(build))
+        for profile in row["profiles"]
     ]
     return table(("Model", "Threads", "Target", "GFLOP", "ms", "Peak, GFLOP/s", "Share"), lines)
 

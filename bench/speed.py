@@ -1,6 +1,5 @@
 """Kintune, untuned and tuned, beside its peers. A row is one model at one thread count."""
 
-import platform
 import shutil
 import statistics
 import sys
@@ -14,7 +13,8 @@ from bench.engines import PEERS, Engine
 from bench.process import in_fresh_process
 from bench.workspace import Row, Workspace
 
-PORTABLE_TARGET = "x86-64-v3"
+# On a machine with wider vectors, these models are also built for the portable target.
+PORTABLE_TARGET, WIDER_TARGET = "x86-64-v3", "x86-64-v4"
 PORTABLE_MODELS = ("resnet50", "bert_base")
 
 
@@ -61,7 +61,7 @@ class Job:
         report, _ = self.workspace.kintune(
             "bench", self.scratch / name, "--profile", "--threads", self.threads
         )
-        return {key: report[key] for key in ("flops", "peak_gflops", "median_ms")}
+        return {key: report[key] for key in ("target", "flops", "peak_gflops", "median_ms")}
 
     def start_ups(self) -> Row:
         def start(engine: Engine) -> Row:
@@ -86,20 +86,22 @@ def measure(workspace: Workspace, settings: Settings, model: Model, threads: int
     if settings.tune_seconds:
         seconds = settings.tune_seconds if model.batch == 1 else settings.short_tune_seconds
         builds["tuned"] = job.tune("tuned", seconds)
-        if model.name in PORTABLE_MODELS and platform.machine() == "x86_64":
-            target = ("--target", PORTABLE_TARGET)
-            builds["portable"] = job.tune("portable", settings.short_tune_seconds, *target)
 
-    engines = {key: job.engine(key) for key in (*builds, *PEERS) if key != "portable"}
+    engines = {key: job.engine(key) for key in (*builds, *PEERS)}
     timings = in_fresh_process(
         timing.alternate, engines, job.files, model.tolerance, settings.rounds
     )
     row: Row = {"builds": builds, **asdict(timings)}
     medians = (f"{key} {statistics.median(ms):.2f}" for key, ms in timings.milliseconds.items())
     print(f"{name(model, threads)}, ms: {', '.join(medians)}", file=sys.stderr)
+    if "tuned" not in builds:
+        return row
 
-    row["profiles"] = {key: job.profile(key) for key in builds if key != "untuned"}
-    if "tuned" in builds and model.batch == 1 and threads == max(settings.threads):
+    row["profiles"] = [job.profile("tuned")]
+    if model.name in PORTABLE_MODELS and row["profiles"][0]["target"] == WIDER_TARGET:
+        job.tune("portable", settings.short_tune_seconds, "--target", PORTABLE_TARGET)
+        row["profiles"].append(job.profile("portable"))
+    if model.batch == 1 and threads == max(settings.threads):
         row["start_ups"] = job.start_ups()
     return row
 
