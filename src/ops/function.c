@@ -86,14 +86,13 @@ static const Expr *swish(Node *node, const Expr *x) {
 }
 
 static const Expr *gelu(Node *node, const Expr *x) {
-    const Expr *step;
     if (node_choice(node, "approximate", "none, tanh")) {
         const Expr *cubic = with(node, OP_MUL, with(node, OP_POW, x, 3), 0.044715);
-        const Expr *inner = with(node, OP_MUL, binary(node, OP_ADD, x, cubic), sqrt(2 / M_PI));
-        step = unary(node, OP_TANH, inner);
-    } else {
-        step = unary(node, OP_ERF, with(node, OP_MUL, x, M_SQRT1_2));
+        const Expr *twice = with(node, OP_MUL, binary(node, OP_ADD, x, cubic), sqrt(8 / M_PI));
+        // (1 + tanh(t)) / 2 is sigmoid(2 * t), which keeps its digits in the negative tail.
+        return binary(node, OP_MUL, x, sigmoid(node, twice));
     }
+    const Expr *step = unary(node, OP_ERF, with(node, OP_MUL, x, M_SQRT1_2));
     return binary(node, OP_MUL, with(node, OP_MUL, x, 0.5), with(node, OP_ADD, step, 1));
 }
 
