@@ -1,6 +1,7 @@
 """The places where ONNX's operators are easy to get wrong, against ONNX Runtime or NumPy."""
 
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -100,6 +101,16 @@ def test_a_confident_class_keeps_its_log_probability(cases):
     g.add("Log", total, expect=-wanted)
     g.add("Log", g.add("ReduceSum", g.add("Exp", g.floats(3, 4) - 30), const([1])))
     g.run()
+
+
+def test_gelu_keeps_its_negative_tail(cases):
+    x = np.linspace(-4, -3.8, 32).astype(F32)
+    wide = x.astype(np.float64)
+    g = cases(20)
+    g.add("Gelu", x, expect=(wide / 2 * np.vectorize(math.erfc)(-wide / np.sqrt(2))).astype(F32))
+    step = np.tanh(np.sqrt(2 / np.pi) * (wide + 0.044715 * wide**3))
+    g.add("Gelu", x, approximate="tanh", expect=(wide / 2 * (1 + step)).astype(F32))
+    g.run(tolerance=5e-4)
 
 
 def test_products(cases):

@@ -25,7 +25,7 @@ KT_INLINE kt_vector kt_vexp(kt_vector x) {
     return p * (kt_vector)((kt_bits)shifted << 23);
 }
 
-// Both fractions rise through 1 just past the range they were fitted on.
+// The fraction rises through 1 just past the range it was fitted on.
 KT_INLINE kt_vector kt_vtanh(kt_vector x) {
     x = kt_clamp(x, -12, 12);
     kt_vector s = x * x;
@@ -36,14 +36,25 @@ KT_INLINE kt_vector kt_vtanh(kt_vector x) {
     return kt_clamp(x * p / q, -1, 1);
 }
 
+// Estrin's scheme: its two halves do not wait for each other.
+KT_INLINE kt_vector kt_cubic(kt_vector x, kt_vector square, float c3, float c2, float c1,
+                             float c0) {
+    return kt_vfma(kt_horner(kt_broadcast(c3), x, c2), square, kt_horner(kt_broadcast(c1), x, c0));
+}
+
+// erf |x| = 1 - 2^(n + r) = (1 - 2^n) + 2^n (1 - 2^r), which cancels nothing near 0 and rounds only
+// once near 1. GELU's negative tail needs that, because it is made of 1 + erf x.
 KT_INLINE kt_vector kt_verf(kt_vector x) {
-    x = kt_clamp(x, -6, 6);
-    kt_vector s = x * x;
-    kt_vector p = kt_horner(kt_broadcast(2.06646882e-06F), s, 0.000285063114F);
-    p = kt_horner(kt_horner(p, s, 0.0037383805F), s, 0.0526681878F);
-    p = kt_horner(kt_horner(p, s, 0.189667612F), s, 1.12837911F);
-    kt_vector q = kt_horner(kt_broadcast(3.82700237e-05F), s, 0.00115738483F);
-    q = kt_horner(kt_horner(q, s, 0.0149143459F), s, 0.113819286F);
-    q = kt_horner(kt_horner(q, s, 0.501421332F), s, 1);
-    return kt_clamp(x * p / q, -1, 1);
+    const float shifter = 0x1.8p23F + 127;
+    kt_vector a = KT_MIN(kt_broadcast(4.0F), kt_vfabs(x)), s = a * a;
+    kt_vector high =
+        kt_cubic(a, s, -4.54409055e-05F, 0.000455262401F, -0.00155262637F, -0.000618654594F);
+    kt_vector low = kt_cubic(a, s, 0.0280744527F, -0.148385063F, -0.918438077F, -1.62790716F);
+    kt_vector p = kt_vfma(high, s * s, low);
+    kt_vector shifted = kt_horner(p, a, shifter), r = kt_vfma(p, a, shifter - shifted), t = r * r;
+    kt_vector q = kt_cubic(r, t, -0.00015403521F, -0.00133907411F, -0.00961823761F, -0.0555035733F);
+    q = kt_vfma(q, t, kt_horner(kt_broadcast(-0.240226492F), r, -0.693147182F));
+    kt_vector power = (kt_vector)((kt_bits)shifted << 23);
+    kt_vector size = kt_vfma(power * r, q, 1 - power);
+    return (kt_vector)((kt_mask)size | ((kt_mask)x & INT32_MIN));
 }
