@@ -7,6 +7,9 @@
 // An axis this short is written out when that decides its padding tests or removes the last loop.
 enum { SHORT_AXIS = 8, CACHE_LINE = 64 };
 
+// A tile that has its panel to itself stays just so many weights ahead of its own reads.
+enum { LONE_DISTANCE = 1024 };
+
 typedef struct {
     const Sweep *sweep;
     const Tile *tile;
@@ -246,7 +249,8 @@ static void aim_prefetch(Reducer *reducer, const Summand *first) {
         term->args[reducer->sweep->reduction.term->args[0] != reducer->sweep->reduction.weights]);
     reducer->pace = ceil_div(panel * (int64_t)sizeof(float), tile->visitors);
     int64_t slice = ceil_div(steps * reducer->pace, sizeof(float));
-    const Index *ahead = index_plus(pool, index_times(pool, tile->number, slice), steps * panel);
+    int64_t distance = tile->visitors > 1 ? steps * panel : LONE_DISTANCE;
+    const Index *ahead = index_plus(pool, index_times(pool, tile->number, slice), distance);
     address.offset = loops_let(builder, "next", index_add(pool, address.offset, ahead));
     reducer->next_panel = address;
 }

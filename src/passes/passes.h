@@ -8,6 +8,7 @@ typedef List(StageList) Groups;
 void separate_outputs(Graph *graph);
 void inline_views(Graph *graph);
 bool fold_constants(Graph *graph, Error *error);
+void defer_divisions(Graph *graph);
 void choose_layouts(Graph *graph);
 void split_concats(Graph *graph);
 void fuse_stages(Graph *graph);

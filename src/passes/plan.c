@@ -5,6 +5,7 @@ static bool optimize(Graph *graph, Error *error) {
     inline_views(graph); // before folding, so that a transposed weight is never copied
     if (!fold_constants(graph, error))
         return false;
+    defer_divisions(graph);
     choose_layouts(graph); // before fusion, which joins only stages that run in the same order
     split_concats(graph);  // before fusion, which moves the producers into the pieces
     fuse_stages(graph);

@@ -15,6 +15,8 @@ static const double TILE_CYCLES = 20, BLOCK_CYCLES = 60, BARRIER_CYCLES = 600;
 // Cycles lost for each byte that comes from further away, beyond what the core hides.
 static const double L2_STALL = 1.0 / 128, L3_STALL = 1.0 / 24, MEMORY_CYCLES = 1.0 / 5;
 
+enum { PAGE_BYTES = 4096 };
+
 // The part of one stage that one block needs.
 typedef struct {
     Bounds bounds[MAX_AXES];
@@ -54,6 +56,10 @@ static void add_tiles(const Part *part, double count, double height, double widt
     double step = fmax(fmax(sums * per_sum / ARITHMETIC_PER_CYCLE, loads / LOADS_PER_CYCLE),
                        fmax(LATENCY, (sums * per_sum + loads) / ISSUED_PER_CYCLE)) +
                   (control + loads / 4) / 16;
+    // Rows that lie a multiple of a page apart share one set of L1, which has about eight ways.
+    if (nest->row_stride &&
+        height * (double)gcd_of(nest->row_stride, PAGE_BYTES) > 7.0 * PAGE_BYTES)
+        step *= 3;
     double steps = nest->reduction.reduce ? part->steps : 0;
     double finish = sums * (nest->operations / ARITHMETIC_PER_CYCLE + nest->loads / 2 + 1);
     if (nest->vectoring == VECTOR_REDUCTION)
@@ -65,17 +71,37 @@ static void add_tiles(const Part *part, double count, double height, double widt
     cost->compute_cycles += count * (steps * step + finish + overhead);
 }
 
-// Returns the number of tiles down the rows.
-static double add_arithmetic(const Part *part, StageCost *cost) {
-    double width = fmax(part->decided[DECIDE_WIDTH], 1), others = part->sharing * part->separate;
-    double down = ceil(part->rows / fmax(part->decided[DECIDE_HEIGHT], 1));
-    double height = part->rows / down, vectors = ceil(part->columns / part->lanes);
+static void add_strip(const Part *part, double count, double height, StageCost *cost) {
+    double width = fmax(part->decided[DECIDE_WIDTH], 1),
+           vectors = ceil(part->columns / part->lanes);
     if (part->nest->vectoring == VECTOR_REDUCTION)
         vectors = width;
-    add_tiles(part, others * down * floor(vectors / width), height, width, cost);
-    if (fmod(vectors, width) > 0)
-        add_tiles(part, others * down, height, fmod(vectors, width), cost);
-    cost->accumulators = height * fmin(width, vectors);
+    // The narrow tile at the end of the axis is shared out among the blocks.
+    double all = ceil((double)nest_extent(part->nest, part->nest->columns) / part->lanes);
+    double narrow = fmod(all, width), share = fmin(vectors / all, 1);
+    if (part->is_private || vectors >= all) {
+        narrow = fmod(vectors, width);
+        share = 1;
+    }
+    add_tiles(part, count * (vectors - share * narrow) / width, height, width, cost);
+    if (narrow > 0)
+        add_tiles(part, count * share, height, narrow, cost);
+}
+
+// Returns the number of tiles down the rows.
+static double add_arithmetic(const Part *part, StageCost *cost) {
+    const Nest *nest = part->nest;
+    double tallest = fmax(part->decided[DECIDE_HEIGHT], 1), others = part->sharing * part->separate;
+    double extent = (double)nest_extent(nest, nest->rows), down = ceil(part->rows / tallest);
+    double height = part->rows / down, share = part->rows / extent;
+    double last_rows = part->is_private ? 0 : fmod(extent, part->rows);
+    add_strip(part, others * down * (1 - last_rows / extent), height, cost);
+    if (last_rows > 0)
+        add_strip(part, others * share * ceil(last_rows / tallest),
+                  last_rows / ceil(last_rows / tallest), cost);
+    if (nest->pads_rows && share < 1) // a block finds its borders at run time, and does them by row
+        add_strip(part, others * share * 1.5 * height, 1, cost);
+    cost->accumulators = height * fmax(part->decided[DECIDE_WIDTH], 1);
     cost->steps = part->steps / part->passes;
     return down * part->sharing;
 }

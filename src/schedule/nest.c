@@ -170,6 +170,14 @@ static void count_work(Arena *arena, Nest *nest) {
     }
 }
 
+static void study_rows(Pool *pool, Nest *nest) {
+    const Reduction *reduction = &nest->reduction;
+    const Index *row = nest->stage->axes.at[nest->rows];
+    nest->pads_rows = reduction->condition && index_uses(reduction->condition, row);
+    if (reduction->data && index_stride(load_offset(pool, reduction->data), row, &nest->row_stride))
+        nest->row_stride *= (int64_t)type_size(reduction->data->type);
+}
+
 static void find_reads(Arena *arena, Algorithm *algorithm, int number) {
     Nest *nest = &algorithm->nests.at[number];
     ExprList nodes = stage_nodes(arena, nest->stage);
@@ -191,6 +199,8 @@ Algorithm algorithm_create(Pool *pool, const StageList *stages, int winograd) {
         choose_vectoring(pool, &nest);
         choose_axes(pool->arena, &nest);
         count_work(pool->arena, &nest);
+        if (nest.rows >= 0)
+            study_rows(pool, &nest);
         list_push(pool->arena, &algorithm.nests, nest);
         find_reads(pool->arena, &algorithm, i);
     }

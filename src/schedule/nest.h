@@ -33,12 +33,15 @@ typedef struct {
     bool shares_data;   // all lanes use the same element of the data: a dense contraction
     bool slides;        // neighbouring rows read the same vectors: a depthwise window
 
+    bool pads_rows; // the first and last rows skip some steps
+
     List(Read) reads;
     int last_reader; // the number of the last stage that reads this one
 
     // For the analytic model: instructions for each vector, and bytes for the whole stage.
     double term_operations, term_loads, operations, loads;
     double data_bytes, weight_bytes, other_bytes;
+    int64_t row_stride;   // bytes between the data of neighbouring rows
     uint32_t weight_axes; // a bit for each axis that the weights depend on
 } Nest;
 
