@@ -72,7 +72,7 @@ static char *new_block(Arena *arena, size_t size, size_t alignment) {
 
 void *arena_alloc(Arena *arena, size_t size) {
     size_t alignment = size >= 256 ? 64 : 16;
-    if (size >= BLOCK_BYTES / 4)
+    if (size + 1 > BLOCK_BYTES / 4)
         return new_block(arena, size, alignment);
     if (arena->left < size + alignment) {
         arena->cursor = new_block(arena, BLOCK_BYTES, 64);

@@ -6,14 +6,18 @@
 
 #include <math.h>
 
-// Round figures that the server and desktop cores of the last ten years share. They rank schedules;
-// they do not predict a time. What differs between machines comes from the Target.
+// Round figures that the server and desktop cores of the last ten years share, checked against
+// timings. They rank schedules; they do not predict a time. What differs between machines comes
+// from the Target.
 static const double ARITHMETIC_PER_CYCLE = 2, LOADS_PER_CYCLE = 2, ISSUED_PER_CYCLE = 4;
-static const double LATENCY = 4.5; // of one accumulation, with some slack
+static const double LATENCY = 4; // of one accumulation
 static const double TILE_CYCLES = 20, BLOCK_CYCLES = 60, BARRIER_CYCLES = 600;
 
 // Cycles lost for each byte that comes from further away, beyond what the core hides.
-static const double L2_STALL = 1.0 / 128, L3_STALL = 1.0 / 24, MEMORY_CYCLES = 1.0 / 5;
+static const double L2_STALL = 1.0 / 192, L3_STALL = 1.0 / 24, MEMORY_CYCLES = 1.0 / 4;
+
+static const double OUTPUT_FACTOR = 1.5; // a line is read before it is written, and written back
+static const double NARROW_COLUMNS = 64;
 
 enum { PAGE_BYTES = 4096 };
 
@@ -35,7 +39,18 @@ typedef struct {
 } Part;
 
 static double fits(double bytes, double capacity) {
-    return fmin(1, fmax(0, 2.5 - 2.5 * bytes / capacity)); // certain up to 60%, hopeless when full
+    return fmin(1, fmax(0, 2.25 - 2 * bytes / capacity)); // certain up to 60% full
+}
+
+// Rows that lie a multiple of a page apart share one set of L1, which has about eight ways. The
+// panel of weights needs some of every set too.
+static double crowding(const Part *part, double height, double width) {
+    const Nest *nest = part->nest;
+    if (!nest->shares_data || nest->row_stride == 0)
+        return 0;
+    double rows = height * (double)gcd_of(nest->row_stride, PAGE_BYTES) / PAGE_BYTES;
+    double panel = part->steps / part->passes * width * part->lanes * sizeof(float) / PAGE_BYTES;
+    return rows > 7 ? 2 : 0.02 * fmax(0, rows + fmin(panel, 3) - 7);
 }
 
 // One step of the reduction for a tile of `height` rows by `width` vectors.
@@ -55,16 +70,13 @@ static void add_tiles(const Part *part, double count, double height, double widt
     double control = (3 + part->decided[DECIDE_PREFETCH]) / unroll + (unroll > 4 ? 0.6 : 0);
     double step = fmax(fmax(sums * per_sum / ARITHMETIC_PER_CYCLE, loads / LOADS_PER_CYCLE),
                        fmax(LATENCY, (sums * per_sum + loads) / ISSUED_PER_CYCLE)) +
-                  (control + loads / 4) / 16;
-    // Rows that lie a multiple of a page apart share one set of L1, which has about eight ways.
-    if (nest->row_stride &&
-        height * (double)gcd_of(nest->row_stride, PAGE_BYTES) > 7.0 * PAGE_BYTES)
-        step *= 3;
+                  control / 5 + loads / 4;
+    step *= 1 + crowding(part, height, width);
     double steps = nest->reduction.reduce ? part->steps : 0;
     double finish = sums * (nest->operations / ARITHMETIC_PER_CYCLE + nest->loads / 2 + 1);
     if (nest->vectoring == VECTOR_REDUCTION)
         finish += 6 * height;
-    double overhead = steps ? TILE_CYCLES * part->passes + 1.5 * sums * (part->passes - 1) : 1;
+    double overhead = steps ? TILE_CYCLES * part->passes + 3 * sums * (part->passes - 1) : 1;
     cost->tiles += count * part->passes;
     cost->operations += count * sums * (steps * per_sum + nest->operations);
     cost->loads += count * (steps * loads + sums * nest->loads);
@@ -277,8 +289,13 @@ static void add_stalls(const Part *part, const Box *box, const Blocks *blocks, T
     // Whatever is not still in L2 from the block before, or from the stage before, comes from L3.
     double weights = touched.weights * (stays * changes(blocks, for_weights) + (1 - stays) * runs);
     double data = touched.data * (stays * changes(blocks, for_data) + (1 - stays) * runs);
-    cost->l3_traffic += weights + data * (nest->reads.count ? 1 - stays : 1) +
-                        runs * touched.rest * (part->is_private ? 1 - stays : 1);
+    double rest = runs * touched.rest * (part->is_private ? 1 - stays : 1);
+    data *= nest->reads.count ? 1 - stays : 1;
+    // A narrow block takes a little of each page, which defeats the hardware's prefetcher.
+    double skipped = 1 - part->columns / (double)nest_extent(nest, nest->columns);
+    double scattered = (part->is_private ? 0 : rest) + (nest->shares_data ? 0 : data);
+    cost->l3_traffic += weights + data + OUTPUT_FACTOR * rest +
+                        scattered * skipped * fmin(1, NARROW_COLUMNS / part->columns);
     cost->cycles = cost->compute_cycles + cost->l2_traffic * L2_STALL + cost->l3_traffic * L3_STALL;
     if (!nest->packs_weights)
         return;
@@ -286,7 +303,8 @@ static void add_stalls(const Part *part, const Box *box, const Blocks *blocks, T
     double cold = nest->weight_bytes * coverage(blocks, for_weights) * MEMORY_CYCLES;
     // Only the first visit waits for memory, so only its arithmetic can hide the wait.
     double cover = cost->compute_cycles * fmin(1, cold / (runs * touched.weights * MEMORY_CYCLES));
-    cost->cycles += cold - (part->decided[DECIDE_PREFETCH] ? 0.8 : 0.3) * fmin(cold, cover);
+    cost->cycles +=
+        cold - (part->decided[DECIDE_PREFETCH] && nest->rows >= 0 ? 0.9 : 0.4) * fmin(cold, cover);
 }
 
 static void cost_phase(const Space *space, const Schedule *schedule, int first, int last,
