@@ -5,7 +5,7 @@ $FAULTS lists what to do, and $FAULTS_STATE is a folder for what must be remembe
     slow-baselines        the kernels that candidates are timed against are not optimised
     slow-untuned          nor is the first whole model
     slow-tuned            nor is the second
-    crash, hang, ...      each of BODIES goes to one candidate in turn; `none` skips a turn
+    crash, hang, ...      the candidates take turns at these BODIES; `none` skips a turn
 """
 
 import os

@@ -198,6 +198,14 @@ def test_right_candidates_of_several_phases_pass_their_checks(kintune, faults, d
     kintune("verify", tmp_path / "out")
 
 
+def test_it_ends_when_nothing_is_left_to_try(kintune, tmp_path):
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [2]) for name in "xy")
+    graph = helper.make_graph([helper.make_node("Relu", ["x"], ["y"])], "relu", [x], [y])
+    onnx.save(model_of(graph), tmp_path / "relu.onnx")
+    report = kintune.json(*tune_arguments(tmp_path / "relu.onnx", "--trials", 1000))
+    assert report["trials"] < 10 and not report["interrupted"]
+
+
 def test_a_budget_too_short_still_builds(kintune, model):
     assert "no time for a trial" in kintune(*tune_arguments(model, "--time", "0.001s")).stderr
     assert_computes_the_layer(kintune, model.with_name("out"))
