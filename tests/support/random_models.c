@@ -266,7 +266,7 @@ static Tensor *long_softmax(Maker *m) {
                    between(m, 1, 2));
 }
 
-Graph *random_model(Pool *pool, int kind, Random *random) {
+Graph *random_model(Pool *pool, ModelKind kind, Random *random) {
     static Tensor *(*const KINDS[MODEL_KINDS])(Maker *) = {
         convolution, three_by_three, bottleneck, pooling, dense,      product,
         attention,   normalisation,  branches,   mixture, excitation, long_softmax,

@@ -5,9 +5,23 @@
 #include "base/random.h"
 #include "graph/graph.h"
 
-enum { MODEL_KINDS = 12 };
+typedef enum {
+    MODEL_CONVOLUTION,
+    MODEL_THREE_BY_THREE,
+    MODEL_BOTTLENECK,
+    MODEL_POOLING,
+    MODEL_DENSE,
+    MODEL_PRODUCT,
+    MODEL_ATTENTION,
+    MODEL_NORMALISATION,
+    MODEL_BRANCHES,
+    MODEL_MIXTURE,
+    MODEL_EXCITATION,
+    MODEL_LONG_SOFTMAX,
+    MODEL_KINDS,
+} ModelKind;
 
-Graph *random_model(Pool *pool, int kind, Random *random);
+Graph *random_model(Pool *pool, ModelKind kind, Random *random);
 
 // Values in (-1, 1) for floats, and 0 or 1 for the rest.
 void random_fill(const Tensor *tensor, void *elements, Random *random);
