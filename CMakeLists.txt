@@ -16,6 +16,7 @@ if(NOT CMAKE_BUILD_TYPE)
   add_compile_options(-O2 -g1)
 endif()
 add_compile_options(-UNDEBUG -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes)
+add_compile_options(-Wno-missing-field-initializers) # tables leave out trailing zeros
 add_compile_definitions(_GNU_SOURCE KINTUNE_VERSION="${PROJECT_VERSION}")
 if(KINTUNE_WERROR)
   add_compile_options(-Werror)
