@@ -1,5 +1,5 @@
 // The constructors, and what each folds. No rule here changes a result by more than the sign of a
-// zero, except that small powers become products and roots.
+// zero, except that small powers become products and roots, and where a comment says so.
 #include "compute/expr.h"
 
 #include <assert.h>
@@ -83,6 +83,11 @@ const Expr *expr_unary(Pool *pool, Op op, const Expr *a) {
     assert(op == OP_NEG || op == OP_ABS || type_is_float(a->type) == (op != OP_NOT));
     if (is_constant(a))
         return expr_constant(pool, a->type, scalar_apply(op, a->type, a->value, a->value));
+    // GELU's x / sqrt(2). These functions are smooth, so the last bit of the quotient is no matter.
+    if ((op == OP_ERF || op == OP_TANH) && a->op == OP_DIV && is_constant(a->args[1]) &&
+        isnormal((float)(1 / a->args[1]->value.f)))
+        a = expr_binary(pool, OP_MUL, a->args[0],
+                        expr_number(pool, a->type, 1 / a->args[1]->value.f));
     return apply(pool, op, a->type, a, NULL, NULL);
 }
 

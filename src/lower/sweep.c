@@ -39,25 +39,26 @@ static void close_loops(const Sweep *sweep, int count) {
         loops_end(sweep->builder);
 }
 
-// A condition under which rows [first, last] meet no padding along the row axis, at any step.
-static const Index *clear_of_padding(const Sweep *sweep, const Tile *tile, const Index *first,
-                                     const Index *last) {
+// A condition under which a tile meets no padding along `axis`, at any step, while it spans
+// `range`.
+static const Index *clear_of_padding(const Sweep *sweep, const Tile *tile, int axis,
+                                     Interval range) {
     Pool *pool = sweep->builder->pool;
-    const Indices *axes = &sweep->nest->stage->axes;
-    const Index *row = axes->at[sweep->nest->rows], *clear = index_constant(pool, 0);
+    const Nest *nest = sweep->nest;
+    const Indices *axes = &nest->stage->axes;
+    const Index *clear = index_constant(pool, 0);
     Map intervals = {.arena = pool->arena};
     Interval known[MAX_AXES];
     for (int i = 0; i < axes->count; i++) {
-        known[i] =
-            axes->at[i] == row ? (Interval){first, last} : (Interval){tile->at[i], tile->at[i]};
-        if (known[i].first)
+        known[i] = i == axis ? range : (Interval){tile->at[i], tile->at[i]};
+        if (i == axis || (tile->at[i] && !is_tiled(nest, i)))
             map_put(&intervals, axes->at[i], &known[i]);
     }
     IndexList parts = {0};
     if (sweep->reduction.condition)
         index_conjuncts(pool->arena, sweep->reduction.condition, &parts);
     list_each (part, parts)
-        if (index_uses(*part, row))
+        if (index_uses(*part, axes->at[axis]))
             clear = index_both(pool, clear, index_interval(pool, *part, &intervals).first);
     return clear;
 }
@@ -65,7 +66,8 @@ static const Index *clear_of_padding(const Sweep *sweep, const Tile *tile, const
 static const Index *run_is_clear(const Sweep *sweep, const Tile *tile, const Run *run) {
     Pool *pool = sweep->builder->pool;
     const Index *end = index_add(pool, run->start, index_mul(pool, run->count, run->size));
-    return clear_of_padding(sweep, tile, run->start, index_plus(pool, end, -1));
+    return clear_of_padding(sweep, tile, sweep->nest->rows,
+                            (Interval){run->start, index_plus(pool, end, -1)});
 }
 
 // Gives each tile that touches the padding a run of its own, where its rows are constants and so
@@ -101,27 +103,37 @@ static bool peel_borders(const Sweep *sweep, const Tile *tile, Runs *runs) {
     return true;
 }
 
+// One `side` for where the tile is clear of the padding and one for elsewhere, if both can happen.
+static void either(const Sweep *sweep, const Index *condition, Tile tile, Inner *inner,
+                   void (*side)(const Sweep *, Tile, Inner *, bool is_clear)) {
+    bool is_open = !index_always(condition) && !index_never(condition);
+    loops_if(sweep->builder, is_open ? condition : NULL);
+    side(sweep, tile, inner, !index_never(condition));
+    if (is_open) {
+        loops_else(sweep->builder);
+        side(sweep, tile, inner, false);
+    }
+    loops_end(sweep->builder);
+}
+
 // Without peeling, a tile that turns out to touch the padding is done a row at a time.
-static void dispatch_rows(const Sweep *sweep, Tile tile, Inner *inner) {
+static void rows_side(const Sweep *sweep, Tile tile, Inner *inner, bool is_clear) {
     Builder *builder = sweep->builder;
     const Index **row = &tile.at[sweep->nest->rows];
-    const Index *clear =
-        clear_of_padding(sweep, &tile, *row, index_plus(builder->pool, *row, tile.height - 1));
-    loops_if(builder, index_never(clear) ? NULL : clear);
-    tile.is_interior = true;
-    if (!index_never(clear))
-        inner(sweep, tile);
-    if (!index_always(clear)) {
-        if (!index_never(clear))
-            loops_else(builder);
-        const Index *height = index_constant(builder->pool, tile.height);
-        *row = index_add(builder->pool, *row, loops_for(builder, "row", height, tile.height));
-        tile.height = 1;
-        tile.is_interior = false;
-        inner(sweep, tile);
-        loops_end(builder);
-    }
+    int64_t turns = is_clear ? 1 : tile.height;
+    *row = index_add(builder->pool, *row,
+                     loops_for(builder, "row", index_constant(builder->pool, turns), turns));
+    tile.height /= turns;
+    tile.is_interior = is_clear;
+    inner(sweep, tile);
     loops_end(builder);
+}
+
+static void dispatch_rows(const Sweep *sweep, Tile tile, Inner *inner) {
+    int rows = sweep->nest->rows;
+    Interval range = {tile.at[rows],
+                      index_plus(sweep->builder->pool, tile.at[rows], tile.height - 1)};
+    either(sweep, clear_of_padding(sweep, &tile, rows, range), tile, inner, rows_side);
 }
 
 static void sweep_rows(const Sweep *sweep, Tile tile, Inner *inner) {
@@ -169,8 +181,25 @@ static void sweep_columns(const Sweep *sweep, Tile tile, Inner *inner) {
     }
 }
 
-static void one_tile(const Sweep *sweep, Tile tile) {
+static void finish(const Sweep *sweep, Tile tile) {
     lower_tile(sweep, &tile);
+}
+
+static void columns_side(const Sweep *sweep, Tile tile, Inner *inner, bool is_clear) {
+    tile.has_clear_columns = is_clear;
+    inner(sweep, tile);
+}
+
+// Vectors run along a padded axis only when there is no other, as in a filter of one channel.
+static void one_tile(const Sweep *sweep, Tile tile) {
+    Pool *pool = sweep->builder->pool;
+    int columns = sweep->nest->columns;
+    const Index *clear = index_constant(pool, 0);
+    if (columns >= 0) {
+        const Index *last = index_add(pool, tile.at[columns], index_plus(pool, tile.width, -1));
+        clear = clear_of_padding(sweep, &tile, columns, (Interval){tile.at[columns], last});
+    }
+    either(sweep, clear, tile, finish, columns_side);
 }
 
 static void down_the_rows(const Sweep *sweep, Tile tile) {

@@ -114,17 +114,27 @@ static void store_points(const Sweep *sweep, const Points *points) {
     }
 }
 
-static const Index *padding_test(const Sweep *sweep, const Tile *tile, const Point *point) {
+// The padding's tests that are still open. Those along the columns differ from lane to lane, so
+// they go inside the term.
+static Summand make_summand(const Sweep *sweep, const Tile *tile, const Point *point) {
     Pool *pool = sweep->builder->pool;
     const Nest *nest = sweep->nest;
-    const Index *test = index_constant(pool, 0);
+    const Expr *reduce = sweep->reduction.reduce;
+    const Index *by_point = index_constant(pool, 0), *by_lane = by_point;
     IndexList parts = {0};
     if (sweep->reduction.condition)
         index_conjuncts(pool->arena, sweep->reduction.condition, &parts);
-    list_each (part, parts)
-        if (!tile->is_interior || !index_uses(*part, nest->stage->axes.at[nest->rows]))
-            test = index_both(pool, test, index_substitute(pool, *part, &point->values));
-    return test;
+    list_each (part, parts) {
+        const Index *test = index_substitute(pool, *part, &point->values);
+        if (nest->columns >= 0 && index_uses(*part, nest->stage->axes.at[nest->columns]))
+            by_lane = tile->has_clear_columns ? by_lane : index_both(pool, by_lane, test);
+        else if (!tile->is_interior || !index_uses(*part, nest->stage->axes.at[nest->rows]))
+            by_point = index_both(pool, by_point, test);
+    }
+    const Expr *term =
+        expr_guard(pool, by_lane, expr_substitute(pool, sweep->reduction.term, &point->values),
+                   expr_constant(pool, reduce->type, scalar_identity(reduce->op, reduce->type)));
+    return (Summand){.term = term, .condition = by_point, .row = point->row};
 }
 
 // Between passes the partial sums wait in the output.
@@ -147,11 +157,10 @@ static void reduce_points(const Sweep *sweep, const Tile *tile, const Points *po
     for (int i = 0; i < points->count; i++) {
         const Point *point = &points->at[i];
         results[i] = expr_substitute(pool, reduce, &point->values);
-        const Value *total =
+        Summand summand = make_summand(sweep, tile, point);
+        summand.total =
             loops_total(builder, reduce->op, reduce->type, builder_is_vector(builder, results[i]));
-        list_push(pool->arena, &summands,
-                  (Summand){total, expr_substitute(pool, sweep->reduction.term, &point->values),
-                            padding_test(sweep, tile, point), point->row});
+        list_push(pool->arena, &summands, summand);
     }
     bool pauses = !index_is_constant(tile->pass);
     if (pauses)

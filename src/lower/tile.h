@@ -20,11 +20,12 @@ typedef struct {
 typedef struct {
     const Index *at[MAX_AXES]; // its first point, along each axis
     int64_t height;
-    const Index *width;  // in elements
-    const Index *pass;   // over the reduction, when the schedule limits its depth
-    const Index *number; // among the tiles that use one panel of weights...
-    int64_t visitors;    // ...of which there are at most so many
-    bool is_interior;    // every row is known to be clear of the padding
+    const Index *width;     // in elements
+    const Index *pass;      // over the reduction, when the schedule limits its depth
+    const Index *number;    // among the tiles that use one panel of weights...
+    int64_t visitors;       // ...of which there are at most so many
+    bool is_interior;       // every row is known to be clear of the padding
+    bool has_clear_columns; // and so is every column
 } Tile;
 
 // Packs the weights in the order this sweep reads them. Returns the new constant.

@@ -1,14 +1,33 @@
 // Turns views (reshapes, transposes, slices, broadcasts) into addressing in whatever reads them.
+#include "compute/reduction.h"
 #include "passes/passes.h"
 
 // Reshapes between unrelated shapes do not simplify, and a chain of them would double its index
 // arithmetic at each link. Past this size the view stays a copy.
 enum { MAX_INDEX_SIZE = 64 };
 
+static bool is_linear(const Expr *load) {
+    for (int i = 0; i < load->indices->count; i++) {
+        const Index *index = load->indices->at[i];
+        for (int j = 0; j < index->term_count; j++)
+            if (index->terms[j].atom->kind != INDEX_VARIABLE)
+                return false;
+        if (index->left)
+            return false;
+    }
+    return true;
+}
+
 static const Expr *read_through(Pool *pool, const Expr *expr, void *context) {
-    (void)context;
+    const Stage *reader = context;
     const Stage *view = expr->kind == EXPR_LOAD ? expr->tensor->definition : NULL;
-    if (!view || view->is_serial || view->body->kind != EXPR_LOAD)
+    if (!view || expr->tensor->data || view->is_serial || view->body->kind != EXPR_LOAD)
+        return expr;
+    // A window that reads through a division, as after upsampling, would be many times slower than
+    // the copy. Weights are copied at compile time, for nothing.
+    Reduction reduction = reduction_find(reader->body);
+    if (reduction.reduce && !is_linear(view->body) &&
+        (expr->tensor->is_constant || reduction_has_window(&reduction, &reader->axes)))
         return expr;
     const Expr *load = stage_inline(pool, view, expr->indices);
     int64_t size = 0;
@@ -19,6 +38,6 @@ static const Expr *read_through(Pool *pool, const Expr *expr, void *context) {
 
 void inline_views(Graph *graph) {
     list_each (stage, graph->stages)
-        stage_rewrite(graph->pool, *stage, read_through, NULL);
+        stage_rewrite(graph->pool, *stage, read_through, *stage);
     remove_dead_stages(graph);
 }

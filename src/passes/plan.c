@@ -5,6 +5,7 @@ static bool optimize(Graph *graph, Error *error) {
     inline_views(graph); // before folding, so that a transposed weight is never copied
     if (!fold_constants(graph, error))
         return false;
+    inline_views(graph); // again, because adding zeros or multiplying by ones has left copies
     defer_divisions(graph);
     choose_layouts(graph); // before fusion, which joins only stages that run in the same order
     split_concats(graph);  // before fusion, which moves the producers into the pieces

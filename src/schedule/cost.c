@@ -39,7 +39,8 @@ typedef struct {
 } Part;
 
 static double fits(double bytes, double capacity) {
-    return fmin(1, fmax(0, 2.25 - 2 * bytes / capacity)); // certain up to 60% full
+    // Certain up to 60% full, then falling fast, but a smaller overflow is always a little better.
+    return fmin(1, fmax(2.25 - 2 * bytes / capacity, 0.2 * capacity / bytes));
 }
 
 // Rows that lie a multiple of a page apart share one set of L1, which has about eight ways. The
@@ -297,6 +298,12 @@ static void add_stalls(const Part *part, const Box *box, const Blocks *blocks, T
     cost->l3_traffic += weights + data + OUTPUT_FACTOR * rest +
                         scattered * skipped * fmin(1, NARROW_COLUMNS / part->columns);
     cost->cycles = cost->compute_cycles + cost->l2_traffic * L2_STALL + cost->l3_traffic * L3_STALL;
+    if (nest->last_reader) { // an intermediate that outgrows L3 goes to memory and comes back
+        double made =
+            part->is_private ? touched.rest * part->space->threads : touched.rest * blocks->blocks;
+        cost->cycles += 2 * runs * touched.rest * MEMORY_CYCLES *
+                        (1 - fits(made, (double)part->space->target->l3_bytes / 4));
+    }
     if (!nest->packs_weights)
         return;
     cost->weight_traffic = weights;

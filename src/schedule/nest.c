@@ -65,8 +65,6 @@ static void choose_vectoring(Pool *pool, Nest *nest) {
         !(column &&
           is_contiguous(pool, reduce->args[0], column, packs ? reduction->weights : NULL)))
         nest->vectoring = VECTOR_REDUCTION;
-    else if (column && reduction->condition && index_uses(reduction->condition, column))
-        *reduction = (Reduction){.reduce = reduce, .term = reduce->args[0]}; // tested lane by lane
     else
         nest->packs_weights = packs;
 }
@@ -125,8 +123,12 @@ static void choose_axes(Arena *arena, Nest *nest) {
     if (!reduction->reduce || nest->columns < 0)
         return;
     const Expr *data = reduction->data ? reduction->data : reduction->term;
-    nest->shares_data = reduction->data && !load_uses(data, axes->at[nest->columns]);
-    if (nest->shares_data || nest->rows < 0 || data->kind != EXPR_LOAD || nest_last_steps(nest) > 7)
+    nest->pads_columns =
+        reduction->condition && index_uses(reduction->condition, axes->at[nest->columns]);
+    nest->shares_data =
+        !nest->pads_columns && reduction->data && !load_uses(data, axes->at[nest->columns]);
+    if (nest->shares_data || nest->pads_columns || nest->rows < 0 || data->kind != EXPR_LOAD ||
+        nest_last_steps(nest) > 7)
         return;
     const Index *step = reduction->reduce->indices->at[reduction->reduce->indices->count - 1];
     for (int i = 0; i < data->indices->count; i++)

@@ -33,7 +33,8 @@ typedef struct {
     bool shares_data;   // all lanes use the same element of the data: a dense contraction
     bool slides;        // neighbouring rows read the same vectors: a depthwise window
 
-    bool pads_rows; // the first and last rows skip some steps
+    bool pads_rows;    // the first and last rows skip some steps
+    bool pads_columns; // so do the first and last columns, lane by lane
 
     List(Read) reads;
     int last_reader; // the number of the last stage that reads this one

@@ -61,9 +61,11 @@ static int64_t widest(const Space *space, const Nest *nest) {
     int lanes = nest->vectoring == VECTOR_NONE ? 1 : isa->lanes;
     if (nest->vectoring == VECTOR_REDUCTION)
         return min_of(4, nest_last_steps(nest) / lanes);
-    int64_t most = nest->unrolled || (nest->vectoring == VECTOR_NONE && !nest->reduction.data) ? 1
-                   : nest->reduction.reduce && !nest->slides                                   ? 8
-                                                                                               : 4;
+    int64_t most = nest->unrolled || nest->pads_columns ||
+                           (nest->vectoring == VECTOR_NONE && !nest->reduction.data)
+                       ? 1
+                   : nest->reduction.reduce && !nest->slides ? 8
+                                                             : 4;
     return min_of(most, ceil_div(nest_extent(nest, nest->columns), lanes));
 }
 
@@ -118,7 +120,7 @@ static Limits limits(const Space *space, const Algorithm *algorithm, const Sched
     case DECIDE_SWEEP: return (Limits){0, has_both && nest->reduction.reduce};
     case DECIDE_DEPTH: return up_to(can_pause(nest), nest_first_steps(nest));
     case DECIDE_UNROLL:
-        return up_to(nest->reduction.data && nest->vectoring == VECTOR_COLUMNS && !nest->slides,
+        return up_to(nest->shares_data && nest->vectoring == VECTOR_COLUMNS,
                      min_of(MAX_UNROLL, nest_last_steps(nest)));
     default:
         return (Limits){0, nest->packs_weights && nest->shares_data &&
