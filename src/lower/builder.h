@@ -10,7 +10,7 @@
 typedef struct {
     const Buffer *buffer;
     Indices origin, strides;
-    bool is_padded; // whole vectors may be read past the end of a row
+    bool is_padded; // whole vectors may be read and written past the end of a row
 } Storage;
 
 typedef struct Scope Scope;

@@ -61,26 +61,32 @@ static bool is_walked_across(const Algorithm *algorithm, int stage, int dimensio
     return false;
 }
 
-// Planes that lie a large power of two apart fall in the same cache sets, so they get a gap.
+// Rows are padded to whole vectors. Planes that lie a large power of two apart fall in the same
+// cache sets, so they get a gap.
 static void add_intermediate(Lowering *lowering, int stage, bool is_private) {
     Pool *pool = lowering->builder.pool;
-    const Tensor *tensor = lowering->algorithm->nests.at[stage].stage->output;
+    const Nest *nest = &lowering->algorithm->nests.at[stage];
+    const Tensor *tensor = nest->stage->output;
     const Span *spans = lowering->sweeps[stage].spans;
     size_t *used = is_private ? &lowering->kernel->scratch_bytes : &lowering->kernel->shared_bytes;
     Storage *storage =
         add_storage(lowering, tensor, is_private ? BUFFER_SCRATCH : BUFFER_SHARED, *used);
     int64_t size = (int64_t)type_size(tensor->type), stride = 1;
     int rank = (int)tensor->shape.count;
+    storage->is_padded = nest->vectoring == VECTOR_COLUMNS && tensor->type == TYPE_F32 &&
+                         !is_walked_across(lowering->algorithm, stage, rank - 1);
     for (int i = rank - 1; i >= 0; i--) {
         if (i + 2 < rank && stride * size % 128 == 0 &&
             !is_walked_across(lowering->algorithm, stage, i + 1))
-            stride += 64 / size;
+            stride += CACHE_LINE / size;
         storage->strides.at[i] = index_constant(pool, stride);
         stride *= is_private ? spans[i].most : tensor->shape.at[i]->max;
+        if (i == rank - 1 && storage->is_padded)
+            stride = round_up(stride, lowering->builder.lanes);
     }
     for (int i = 0; is_private && i < rank; i++)
         indices_push(&storage->origin, spans[i].start);
-    *used += (size_t)round_up(stride * size, 64);
+    *used += (size_t)round_up(stride * size, CACHE_LINE) + CACHE_LINE; // a reader may overrun
 }
 
 static Interval needed_by_readers(const Lowering *lowering, int stage, int last, int axis) {

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 // An axis this short is written out when that decides its padding tests or removes the last loop.
-enum { SHORT_AXIS = 8, CACHE_LINE = 64 };
+enum { SHORT_AXIS = 8 };
 
 // A tile that has its panel to itself stays just so many weights ahead of its own reads.
 enum { LONE_DISTANCE = 1024 };

@@ -4,6 +4,8 @@
 #include "lower/region.h"
 #include "schedule/space.h"
 
+enum { CACHE_LINE = 64 };
+
 typedef struct {
     Builder *builder;
     const Nest *nest;

@@ -149,6 +149,10 @@ static void add_reuse(const Part *part, Touched touched, double down, StageCost 
     double partial = (part->passes - 1) * 2 * touched.rest;
     cost->l2_traffic = touched.data + touched.weights + touched.rest + partial;
     cost->l2_footprint = touched.data + touched.weights + touched.rest;
+    if (part->nest->transposes) { // along the columns, each element read is in a line of its own
+        cost->l2_traffic += (part->decided[DECIDE_SWEEP] ? 1 : 8) * touched.rest;
+        return;
+    }
     if (!part->nest->shares_data) {
         // Going down the rows of narrow panels uses a part of each line and page at a time.
         cost->l1_footprint = data;

@@ -57,8 +57,11 @@ static void choose_vectoring(Pool *pool, Nest *nest) {
     if (stage->is_serial || (reduce ? reduce : stage->body)->type != TYPE_F32)
         return;
     nest->vectoring = column ? VECTOR_COLUMNS : VECTOR_NONE;
-    if (!reduce)
+    if (!reduce) {
+        nest->transposes = column && stage->body->kind == EXPR_LOAD &&
+                           !is_contiguous(pool, stage->body, column, NULL);
         return;
+    }
     bool packs = column && can_pack(nest, column);
     const Index *step = reduce->indices->at[reduce->indices->count - 1];
     if (step->extent->max >= 4 && is_contiguous(pool, reduce->args[0], step, NULL) &&

@@ -33,6 +33,7 @@ typedef struct {
     bool shares_data;   // all lanes use the same element of the data: a dense contraction
     bool slides;        // neighbouring rows read the same vectors: a depthwise window
 
+    bool transposes;   // without a reduction, and reading across the lanes of its output
     bool pads_rows;    // the first and last rows skip some steps
     bool pads_columns; // so do the first and last columns, lane by lane
 

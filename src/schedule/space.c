@@ -117,7 +117,7 @@ static Limits limits(const Space *space, const Algorithm *algorithm, const Sched
         return up_to(nest->columns >= 0 || nest->vectoring == VECTOR_REDUCTION,
                      widest(space, nest));
     case DECIDE_HEIGHT: return up_to(nest->rows >= 0, tallest(space, nest, decided[DECIDE_WIDTH]));
-    case DECIDE_SWEEP: return (Limits){0, has_both && nest->reduction.reduce};
+    case DECIDE_SWEEP: return (Limits){0, has_both && (nest->reduction.reduce || nest->transposes)};
     case DECIDE_DEPTH: return up_to(can_pause(nest), nest_first_steps(nest));
     case DECIDE_UNROLL:
         return up_to(nest->shares_data && nest->vectoring == VECTOR_COLUMNS,
