@@ -273,6 +273,15 @@ static double coverage(const Blocks *blocks, uint32_t moving) {
     return 1;
 }
 
+// For each byte of an intermediate. One that outgrows L3 goes to memory and comes back, and one
+// that is shared mostly changes cores, which is about as slow.
+static double handover_cycles(const Part *part, const Blocks *blocks, double bytes) {
+    double threads = part->space->threads,
+           all = bytes * (part->is_private ? threads : blocks->blocks);
+    double spilled = 1 - fits(all, (double)part->space->target->l3_bytes / 4);
+    return MEMORY_CYCLES * (2 * spilled + (part->is_private ? 0 : 1 - 1 / threads));
+}
+
 static void add_stalls(const Part *part, const Box *box, const Blocks *blocks, Touched touched,
                        StageCost *cost) {
     const Nest *nest = part->nest;
@@ -302,12 +311,8 @@ static void add_stalls(const Part *part, const Box *box, const Blocks *blocks, T
     cost->l3_traffic += weights + data + OUTPUT_FACTOR * rest +
                         scattered * skipped * fmin(1, NARROW_COLUMNS / part->columns);
     cost->cycles = cost->compute_cycles + cost->l2_traffic * L2_STALL + cost->l3_traffic * L3_STALL;
-    if (nest->last_reader) { // an intermediate that outgrows L3 goes to memory and comes back
-        double made =
-            part->is_private ? touched.rest * part->space->threads : touched.rest * blocks->blocks;
-        cost->cycles += 2 * runs * touched.rest * MEMORY_CYCLES *
-                        (1 - fits(made, (double)part->space->target->l3_bytes / 4));
-    }
+    if (nest->last_reader)
+        cost->cycles += runs * touched.rest * handover_cycles(part, blocks, touched.rest);
     if (!nest->packs_weights)
         return;
     cost->weight_traffic = weights;
