@@ -94,7 +94,10 @@ void table_add_all(Table *table, const char *cells) {
 }
 
 void table_add_number(Table *table, const char *format, double number) {
-    table_add(table, isnan(number) ? "-" : format, number);
+    if (isnan(number))
+        table_add(table, "-");
+    else
+        table_add(table, format, number);
 }
 
 void table_print(Table *table, const char *alignment) {
