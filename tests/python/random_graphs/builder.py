@@ -45,7 +45,7 @@ class Value:
     shadow: np.ndarray
     is_input: bool = False
     node: object = None  # what computes it, if anything does
-    operands: list = field(default_factory=list)
+    operands: list = field(default_factory=list, repr=False)
 
     @property
     def shape(self):
