@@ -69,12 +69,14 @@ static Points tile_points(const Sweep *sweep, const Tile *tile) {
 
 // Computes what a point has in common with the others ahead of the test around its store, so that
 // it stays known to them.
-static void loops_common(Builder *builder, const Expr *expr, const Map *shared) {
+static void loops_common(Builder *builder, const Expr *expr, const Map *shared, Map *seen) {
+    if (!map_visit(seen, expr))
+        return;
     if (map_get(shared, expr) && expr->type == TYPE_F32)
         loops_expr(builder, expr);
     else if (expr->kind == EXPR_APPLY)
         for (int i = 0; i < expr->arg_count; i++)
-            loops_common(builder, expr->args[i], shared);
+            loops_common(builder, expr->args[i], shared, seen);
 }
 
 // The subexpressions of several points that read nothing outside the task, and so are safe
@@ -106,7 +108,7 @@ static void store_points(const Sweep *sweep, const Points *points) {
         if (!point->condition || index_always(point->condition)) {
             loops_store(builder, point->place, point->body);
         } else if (!index_never(point->condition)) {
-            loops_common(builder, point->body, &shared);
+            loops_common(builder, point->body, &shared, &(Map){.arena = builder->pool->arena});
             loops_if(builder, point->condition);
             loops_store(builder, point->place, point->body);
             loops_end(builder);

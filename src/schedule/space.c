@@ -80,10 +80,11 @@ static int64_t tallest(const Space *space, const Nest *nest, int64_t width) {
                   nest_extent(nest, nest->rows));
 }
 
-// Partial sums wait in the output, so it must be able to hold them.
+// Partial sums wait in the output, so it must be able to hold them, one for each column.
 static bool can_pause(const Nest *nest) {
     return nest->shares_data && nest->vectoring == VECTOR_COLUMNS &&
-           nest->stage->output->type == TYPE_F32 && nest_first_steps(nest) > 1 &&
+           nest->weight_axes >> nest->columns & 1 && nest->stage->output->type == TYPE_F32 &&
+           nest_first_steps(nest) > 1 &&
            index_is_constant(nest->reduction.reduce->indices->at[0]->extent);
 }
 

@@ -9,10 +9,12 @@ import os
 
 import numpy as np
 import pytest
+from onnx.helper import make_node
 
 from random_graphs import random_graph
 from random_graphs.case import Case
 from random_graphs.fenced import run_fenced
+from small_models import FLOAT, floats, save
 
 FIRST_SEED = int(os.environ.get("KINTUNE_SEED", 0))
 COUNT = int(os.environ.get("KINTUNE_GRAPHS", 24))
@@ -61,3 +63,24 @@ def test_random_graph(kintune, tmp_path, seed):
         fault = find_fault(kintune, least, tmp_path / "least", options) or fault
         where = f"{tmp_path / 'least'}, built with {' '.join(options)}"
         pytest.fail(f"{fault}\n\nThe least part that fails is in {where}:\n{least}", pytrace=False)
+
+
+def test_weights_broadcast_along_the_columns(kintune, tmp_path):
+    nodes = [make_node("Expand", ["w", "shape"], ["wide"])]
+    nodes += [make_node("MatMul", ["x", "wide"], ["y"])]
+    inputs = [("x", FLOAT, [40, 4096]), ("w", FLOAT, [4096, 1])]
+    shape = {"shape": np.array([4096, 64])}
+    model = save(tmp_path / "model.onnx", nodes, inputs, [("y", FLOAT, None)], shape)
+    kintune("compile", model, "-o", tmp_path / "out")
+    kintune("verify", tmp_path / "out")
+
+
+def test_an_epilogue_that_uses_each_value_twice(kintune, tmp_path):
+    nodes = [make_node("Conv", ["x", "w"], ["y0"], pads=[1] * 4)]
+    for i in range(34):
+        nodes += [make_node("Neg", [f"y{i}"], [f"n{i}"])]
+        nodes += [make_node("Max", [f"y{i}", f"n{i}"], [f"y{i + 1}"])]
+    ports = [("x", FLOAT, [1, 32, 13, 13])], [("y34", FLOAT, None)]
+    model = save(tmp_path / "model.onnx", nodes, *ports, {"w": floats(32, 32, 3, 3)})
+    kintune("compile", model, "-o", tmp_path / "out")
+    kintune("verify", tmp_path / "out")
