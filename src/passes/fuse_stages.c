@@ -6,6 +6,9 @@
 // Keeps the time for a long chain linear, and each kernel's code small.
 enum { MAX_BODY_NODES = 96 };
 
+// Each reshape in a chain multiplies the index arithmetic of what is fused through it.
+enum { MAX_POSITION_SIZE = 256 };
+
 typedef struct {
     Pool *pool;
     Arena *scratch; // reset for each attempt
@@ -56,7 +59,10 @@ static bool should_fuse(Fusion *fusion, const Stage *reader, const Expr *load) {
     const Stage *producer = load->tensor->definition;
     ExprList ours = expr_nodes(fusion->scratch, reader->body);
     ExprList theirs = expr_nodes(fusion->scratch, producer->body);
-    if (ours.count + theirs.count > MAX_BODY_NODES)
+    int64_t size = 0;
+    for (int i = 0; i < load->indices->count; i++)
+        size += load->indices->at[i]->size;
+    if (ours.count + theirs.count > MAX_BODY_NODES || size > MAX_POSITION_SIZE)
         return false;
     if (has_kind(&theirs, EXPR_REDUCE))
         return !has_kind(&ours, EXPR_REDUCE) && !is_conditional(fusion, &ours, load) &&

@@ -84,3 +84,16 @@ def test_an_epilogue_that_uses_each_value_twice(kintune, tmp_path):
     model = save(tmp_path / "model.onnx", nodes, *ports, {"w": floats(32, 32, 3, 3)})
     kintune("compile", model, "-o", tmp_path / "out")
     kintune("verify", tmp_path / "out")
+
+
+def test_a_chain_through_unrelated_shapes(kintune, tmp_path):
+    shapes = {f"s{i}": np.array(shape) for i, shape in enumerate([[10, 21], [14, 15], [6, 35]])}
+    nodes = []
+    for i in range(24):
+        nodes += [make_node("Reshape", [f"y{i}", f"s{i % 3}"], [f"r{i}"])]
+        nodes += [make_node("Transpose", [f"r{i}"], [f"t{i}"])]
+        nodes += [make_node("Neg", [f"t{i}"], [f"y{i + 1}"])]
+    ports = [("y0", FLOAT, [6, 35])], [("y24", FLOAT, None)]
+    model = save(tmp_path / "model.onnx", nodes, *ports, shapes)
+    kintune("compile", model, "-o", tmp_path / "out")
+    kintune("verify", tmp_path / "out")
