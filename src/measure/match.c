@@ -1,6 +1,7 @@
 #include "measure/match.h"
 
 #include <assert.h>
+#include <math.h>
 #include <stdlib.h>
 
 #define SHORT_SECONDS 1e-3 // for a longer kernel the last step would cost more than another trial
@@ -77,9 +78,11 @@ static Outcome contest(Match *match) {
     for (int i = 0; i < COUNT_OF(screening); i++) {
         if (!play_until(match, 0, screening[i].pairs))
             return OUTCOME_NONE;
-        if (trial->ratio >= screening[i].limit)
+        if (trial->ratio >= screening[i].limit * fmax(trial->rival, 1))
             return OUTCOME_LOST;
     }
+    if (trial->ratio >= screening[COUNT_OF(screening) - 1].limit)
+        return OUTCOME_LOST;
     for (int i = 0; i < COUNT_OF(confirming); i++) {
         if (!play_until(match, SCREENING_PAIRS, SCREENING_PAIRS + confirming[i].pairs))
             return OUTCOME_NONE;
@@ -110,5 +113,14 @@ bool match_play(Measurer *measurer, Trial *trial, Error *error) {
     trial->outcome = outcome;
     if (is_best)
         measurer->promote(measurer, trial);
+    return true;
+}
+
+bool match_play_all(Measurer *measurer, Trial *trials, int count, MatchListener *listener,
+                    void *context, Error *error) {
+    for (Trial *trial = trials; trial < trials + count; trial++)
+        if (!(trial->twin || match_play(measurer, trial, error)) ||
+            !listener(context, trial, error))
+            return false;
     return true;
 }

@@ -11,6 +11,14 @@
 // stays OUTCOME_NONE if time runs out first.
 bool match_play(Measurer *measurer, Trial *trial, Error *error);
 
+// Hears of a trial once it is over: decided, a twin, or out of time. Its ratio is to the best that
+// its task has just then. Returning false ends the batch with an error.
+typedef bool MatchListener(void *context, Trial *trial, Error *error);
+
+// Plays every trial of the measurer's current batch.
+bool match_play_all(Measurer *measurer, Trial *trials, int count, MatchListener *listener,
+                    void *context, Error *error);
+
 typedef struct {
     double candidate, reference; // median seconds
     double ratio;                // the median of candidate over reference

@@ -32,6 +32,7 @@ typedef struct {
     Schedule schedule;
     bool is_baseline; // its task has no best yet
     bool is_trusted;  // it has passed its check, or is a baseline that needs none
+    double rival;     // if above 1: a schedule so many times slower than the best is worth beating
 
     Outcome outcome;
     uint64_t twin;  // unless 0, it was not built: it has the code of the schedule with this hash
