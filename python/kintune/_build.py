@@ -46,6 +46,7 @@ def compile(
     constants: Mapping[str, StrPath] | None = None,
     threads: int | None = None,
     target: str | None = None,
+    cc: str | None = None,
     db: StrPath | None = None,
     name: str | None = None,
     progress: Progress | None = None,
@@ -55,7 +56,7 @@ def compile(
     The keywords are the options of `kintune compile`, and the result is its JSON report.
     `progress(fraction, text)` is called from another thread.
     """
-    settings = [("threads", threads), ("target", target), ("db", db), ("name", name)]
+    settings = [("threads", threads), ("target", target), ("cc", cc), ("db", db), ("name", name)]
     options = Options([*import_settings(shapes, dims, constants), *settings], progress)
     return _build(library().kintune_compile, model, output, options)
 
@@ -72,6 +73,7 @@ def tune(
     constants: Mapping[str, StrPath] | None = None,
     threads: int | None = None,
     target: str | None = None,
+    cc: str | None = None,
     db: StrPath | None = None,
     name: str | None = None,
     progress: Progress | None = None,
@@ -81,6 +83,6 @@ def tune(
     Ctrl-C builds the best so far and then raises KeyboardInterrupt.
     """
     budget = [("time", time), ("trials", trials), ("seed", seed)]
-    settings = [("threads", threads), ("target", target), ("db", db), ("name", name)]
+    settings = [("threads", threads), ("target", target), ("cc", cc), ("db", db), ("name", name)]
     options = Options([*import_settings(shapes, dims, constants), *settings, *budget], progress)
     return _build(library().kintune_tune, model, output, options)

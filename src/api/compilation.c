@@ -129,6 +129,7 @@ Blueprint compilation_blueprint(Compilation *work, const Schedule *schedules) {
         .schedules = schedules,
         .name = work->options->name,
         .origin = work->origin,
+        .compiler = work->options->compiler,
     };
 }
 

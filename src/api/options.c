@@ -151,6 +151,13 @@ static bool set_target(kintune_options *options, const char *value, Error *error
     return true;
 }
 
+static bool set_compiler(kintune_options *options, const char *value, Error *error) {
+    if (!value[strspn(value, " \t")])
+        return fail(error, "expected a command such as clang or aarch64-linux-gnu-gcc");
+    options->compiler = value;
+    return true;
+}
+
 static bool set_name(kintune_options *options, const char *value, Error *error) {
     if (!package_check_name(value, error))
         return false;
@@ -236,12 +243,25 @@ static const struct {
     const char *name;
     Setter *set;
 } setters[] = {
-    {"const", set_constant},  {"data", set_data},   {"db", set_database},
-    {"dim", set_dimension},   {"dump", set_dump},   {"inputs", set_inputs},
-    {"model", set_model},     {"name", set_name},   {"schedule", set_schedule},
-    {"seed", set_seed},       {"shape", set_shape}, {"target", set_target},
-    {"threads", set_threads}, {"time", set_time},   {"tolerance", set_tolerance},
+    // clang-format off
+    {"cc", set_compiler},
+    {"const", set_constant},
+    {"data", set_data},
+    {"db", set_database},
+    {"dim", set_dimension},
+    {"dump", set_dump},
+    {"inputs", set_inputs},
+    {"model", set_model},
+    {"name", set_name},
+    {"schedule", set_schedule},
+    {"seed", set_seed},
+    {"shape", set_shape},
+    {"target", set_target},
+    {"threads", set_threads},
+    {"time", set_time},
+    {"tolerance", set_tolerance},
     {"trials", set_trials},
+    // clang-format on
 };
 
 static bool apply(kintune_options *options, NamedValue setting, Error *error) {

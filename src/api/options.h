@@ -23,6 +23,7 @@ struct kintune_options {
     NamedValueList constants; // input and file
     NamedValueList schedules; // the start of a task's digest, and its schedule
     const char *target;
+    const char *compiler; // NULL: the default
     const char *database; // NULL: the default
     const char *name;
     int threads; // 0: the default

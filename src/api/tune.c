@@ -103,7 +103,8 @@ static bool prepare(Tuning *tuning, Error *error) {
     if (!work->target.runs_here)
         return fail(error, "this machine cannot run %s code, so it cannot tune it; use compile",
                     work->target.isa->name);
-    if (!(tuning->toolchain = toolchain_find(tuning->arena, NULL, error)))
+    tuning->toolchain = toolchain_for(tuning->arena, options->compiler, &work->target, error);
+    if (!tuning->toolchain)
         return false;
     if (work->threads > tuning->toolchain->jobs)
         options_note(options, "timing %d threads on %d cores says little about a larger machine",

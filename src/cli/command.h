@@ -42,4 +42,4 @@ extern const Command inspect_command, compile_command, tune_command, run_command
     bench_command;
 
 #define IMPORT_OPTIONS "shape dim const"
-#define BUILD_OPTIONS "threads target db"
+#define BUILD_OPTIONS "threads target cc db"

@@ -26,13 +26,18 @@ static Toolchain *try_command(Arena *arena, const char *command, Error *error) {
     return arena_copy(arena, &toolchain, sizeof toolchain);
 }
 
+// NULL if the user has not chosen one.
+static const char *chosen_command(Arena *arena, const char *command) {
+    command = command ? command : getenv("CC");
+    return command && words_split(arena, command).count ? command : NULL;
+}
+
 Toolchain *toolchain_find(Arena *arena, const char *command, Error *error) {
-    if (!command)
-        command = getenv("CC");
-    if (command && words_split(arena, command).count) {
+    if ((command = chosen_command(arena, command))) {
         Toolchain *toolchain = try_command(arena, command, error);
         if (!toolchain)
-            error_set(error, "the C compiler '%s' does not work (%s); set CC to gcc or clang",
+            error_set(error,
+                      "the C compiler '%s' does not work (%s); name gcc or clang with --cc or CC",
                       command, error->message);
         return toolchain;
     }
@@ -42,13 +47,41 @@ Toolchain *toolchain_find(Arena *arena, const char *command, Error *error) {
         if (toolchain)
             return toolchain;
     }
-    error_set(error, "no C compiler found: install gcc or clang, or name one in CC");
+    error_set(error, "no C compiler found: install gcc or clang, or name one with --cc or CC");
     return NULL;
 }
 
 static void add_words(Arena *arena, Words *words, const Words *more) {
     list_each (word, *more)
         list_push(arena, words, *word);
+}
+
+// A compiler that does not say gets the benefit of the doubt.
+static bool builds_for(Arena *arena, const Toolchain *toolchain, const char *architecture) {
+    Job job = {.time_limit = 60};
+    add_words(arena, &job.command, &toolchain->command);
+    list_push(arena, &job.command, "-dumpmachine");
+    return !process_run(arena, &job, 1, 1) || strstr(job.output, architecture);
+}
+
+Toolchain *toolchain_for(Arena *arena, const char *command, const Target *target, Error *error) {
+    const char *architecture = target->isa->architecture;
+    Toolchain *toolchain = toolchain_find(arena, command, error);
+    if (target->runs_here || (toolchain && builds_for(arena, toolchain, architecture)))
+        return toolchain;
+    const char *cross = arena_format(arena, "%s-linux-gnu-gcc", architecture);
+    if ((command = chosen_command(arena, command))) {
+        if (toolchain)
+            error_set(error,
+                      "the C compiler '%s' does not build for %s; name a cross compiler, as in "
+                      "--cc %s",
+                      command, target->isa->name, cross);
+        return NULL;
+    }
+    if (!(toolchain = try_command(arena, cross, error)))
+        error_set(error, "no C compiler for %s found: install %s, or name another with --cc",
+                  target->isa->name, cross);
+    return toolchain;
 }
 
 static Words command_for(Arena *arena, const Toolchain *toolchain, const Build *build) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/process.h"
+#include "target/target.h"
 
 typedef struct {
     Words command;                   // "ccache gcc -m64" is three words
@@ -13,6 +14,9 @@ typedef struct {
 
 // `command` may be NULL for $CC, or else the first of cc, gcc and clang that runs.
 Toolchain *toolchain_find(Arena *arena, const char *command, Error *error);
+
+// The same, but it must build for the target's architecture. Debian's cross compiler is tried last.
+Toolchain *toolchain_for(Arena *arena, const char *command, const Target *target, Error *error);
 
 typedef enum { BUILD_OBJECT, BUILD_LIBRARY, BUILD_PROGRAM } BuildKind;
 

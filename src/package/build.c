@@ -59,9 +59,6 @@ static bool build_library(const Builder *builder, Error *error) {
     bool is_built = folder_make(objects, error) &&
                     toolchain_build(arena, builder->toolchain, builds.at, builds.count, error) &&
                     toolchain_build(arena, builder->toolchain, &link, 1, error);
-    const Target *target = builder->assembly->blueprint->target;
-    if (!is_built && !target->runs_here)
-        error_prefix(error, "CC must name a compiler for %s", target->isa->name);
     folder_remove(objects);
     return is_built;
 }
@@ -105,7 +102,8 @@ Tree *build_folder(const Blueprint *blueprint, const char *folder, bool is_stand
     Builder builder = {.arena = arena_create(), .folder = folder, .is_standalone = is_standalone};
     Tree *manifest = NULL;
     if (package_check_name(blueprint->name, error) &&
-        (builder.toolchain = toolchain_find(builder.arena, NULL, error))) {
+        (builder.toolchain =
+             toolchain_for(builder.arena, blueprint->compiler, blueprint->target, error))) {
         builder.toolchain->is_cancelled = blueprint->is_cancelled;
         Assembly *assembly = assembly_create(blueprint);
         builder.assembly = assembly;

@@ -21,6 +21,7 @@ typedef struct {
     const Schedule *schedules; // one for each task of the plan
     const char *name;          // prefix of files and symbols; see package_check_name
     const Tree *origin;        // where the model came from, for the manifest; may be NULL
+    const char *compiler;      // the command; NULL for the default
 
     const atomic_bool *is_cancelled; // NULL, or makes a build fail once it is set
 } Blueprint;

@@ -31,29 +31,26 @@ static int x86_level(void) {
 }
 #endif
 
-typedef enum { X86_64, AARCH64 } Architecture;
-
 #define FLAGS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 // Within an architecture, the best comes first.
 static const struct Row {
     InstructionSet isa;
-    Architecture architecture;
     int level;
 } table[] = {
-    {{"x86-64-v4", FLAGS("-march=x86-64-v4", "-mprefer-vector-width=512"), 16, 32, true},
-     X86_64,
+    {{"x86-64-v4", FLAGS("-march=x86-64-v4", "-mprefer-vector-width=512"), 16, 32, true, false,
+      "x86_64"},
      4},
-    {{"x86-64-v3", FLAGS("-march=x86-64-v3"), 8, 16, true}, X86_64, 3},
-    {{"x86-64-v2", FLAGS("-march=x86-64-v2"), 4, 16, false}, X86_64, 2},
-    {{"armv8-a", FLAGS("-march=armv8-a"), 4, 32, true}, AARCH64, 0},
+    {{"x86-64-v3", FLAGS("-march=x86-64-v3"), 8, 16, true, false, "x86_64"}, 3},
+    {{"x86-64-v2", FLAGS("-march=x86-64-v2"), 4, 16, false, false, "x86_64"}, 2},
+    {{"armv8-a", FLAGS("-march=armv8-a"), 4, 32, true, true, "aarch64"}, 0},
 };
 
 static bool host_runs(const struct Row *row) {
 #if defined(__x86_64__)
-    return row->architecture == X86_64 && row->level <= x86_level();
+    return strcmp(row->isa.architecture, "x86_64") == 0 && row->level <= x86_level();
 #elif defined(__aarch64__)
-    return row->architecture == AARCH64;
+    return strcmp(row->isa.architecture, "aarch64") == 0;
 #else
     (void)row;
     return false;

@@ -11,6 +11,8 @@ typedef struct {
     int lanes;                // float32 values in a vector: 4, 8 or 16
     int registers;            // vector registers
     bool has_fma;
+    bool multiplies_by_lane;  // a multiply-add can take one lane of a register for all lanes
+    const char *architecture; // as compilers name it: "x86_64"
 } InstructionSet;
 
 typedef struct {
