@@ -1,5 +1,7 @@
 #include "compute/stage.h"
 
+#include "index/dimension.h"
+
 #include <assert.h>
 
 Stage *stage_define(Pool *pool, Tensor *output, const Indices *axes, const Expr *body) {
@@ -80,12 +82,12 @@ static double operations(Map *seen, const Expr *expr) {
     double count = expr->kind != EXPR_APPLY ? 0 : expr->op == OP_FMA ? 2 : 1;
     for (int i = 0; i < expr->arg_count; i++)
         count += operations(seen, expr->args[i]);
-    return expr->kind == EXPR_REDUCE ? (count + 1) * indices_points(expr->indices) : count;
+    return expr->kind == EXPR_REDUCE ? (count + 1) * indices_typical_points(expr->indices) : count;
 }
 
 double stage_flops(const Stage *stage) {
     Map seen = {.arena = arena_create()};
-    double flops = operations(&seen, stage->body) * indices_points(&stage->axes);
+    double flops = operations(&seen, stage->body) * indices_typical_points(&stage->axes);
     arena_destroy(seen.arena);
     return flops;
 }

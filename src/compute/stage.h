@@ -42,7 +42,7 @@ TensorList stage_inputs(Arena *arena, const Stage *stage);
 // can be nested in any expression.
 const Expr *stage_inline(Pool *pool, const Stage *stage, const Indices *position);
 
-double stage_flops(const Stage *stage);
+double stage_flops(const Stage *stage); // at typical sizes
 void stage_print(Text *text, const Stage *stage);
 
 // Applies expr_rewrite to the body and to a scatter's target.

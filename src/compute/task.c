@@ -2,20 +2,63 @@
 
 #include "compute/reduction.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 typedef struct {
     Pool *pool;
     Task *task;
-    Map copies; // of tensors
+    Map copies; // of tensors and dimensions
     TensorList *arguments;
+    IndexList dimensions; // the model's, beside the task's
 } Copier;
+
+static void tensor_dimensions(const Tensor *tensor, const Index **by_slot) {
+    indices_dimensions(&tensor->shape, by_slot);
+    indices_dimensions(&tensor->strides, by_slot);
+}
+
+static void stage_dimensions(Arena *arena, const Stage *stage, const Index **by_slot) {
+    tensor_dimensions(stage->output, by_slot);
+    indices_dimensions(&stage->axes, by_slot);
+    indices_dimensions(&stage->position, by_slot);
+    if (stage->condition)
+        index_dimensions(stage->condition, by_slot);
+    TensorList inputs = stage_inputs(arena, stage);
+    list_each (input, inputs)
+        tensor_dimensions(*input, by_slot);
+    ExprList nodes = stage_nodes(arena, stage);
+    list_each (node, nodes) {
+        if ((*node)->index)
+            index_dimensions((*node)->index, by_slot);
+        if ((*node)->indices)
+            indices_dimensions((*node)->indices, by_slot);
+    }
+}
+
+static void copy_dimensions(Copier *copier, const StageList *stages) {
+    Arena *scratch = copier->copies.arena;
+    const Index *by_slot[MAX_DIMENSIONS] = {0};
+    list_each (stage, *stages)
+        stage_dimensions(scratch, *stage, by_slot);
+    for (int slot = 0; slot < MAX_DIMENSIONS; slot++) {
+        const Index *old = by_slot[slot];
+        if (!old)
+            continue;
+        const Index *copy = index_dimension(copier->pool, arena_format(scratch, "d%d", slot),
+                                            old->min, old->max, old->dimension);
+        map_put(&copier->copies, old, copy);
+        list_push(scratch, &copier->dimensions, old);
+        list_push(copier->pool->arena, &copier->task->dimensions, copy);
+    }
+}
 
 static Tensor *copy_tensor(Copier *copier, const Tensor *tensor, const char *prefix, int number) {
     Pool *pool = copier->pool;
     const char *name = arena_format(pool->arena, "%s%d", prefix, number);
-    Tensor *copy = tensor_create(pool, name, tensor->type, &tensor->shape);
-    copy->strides = tensor->strides;
+    Indices shape = indices_substitute(pool, &tensor->shape, &copier->copies);
+    Tensor *copy = tensor_create(pool, name, tensor->type, &shape);
+    copy->strides = indices_substitute(pool, &tensor->strides, &copier->copies);
     map_put(&copier->copies, tensor, copy);
     return copy;
 }
@@ -26,34 +69,38 @@ static const Expr *load_copy(Pool *pool, const Expr *expr, void *context) {
     return expr_load(pool, map_get(context, expr->tensor), expr->indices);
 }
 
-static const Index *renew(Pool *pool, Map *values, const Index *axis, char letter) {
+static const Index *renew(const Copier *copier, Map *values, const Index *axis, char letter) {
     const Index *fresh = map_get(values, axis);
     if (!fresh) {
         const char *name = arena_format(values->arena, "%c%zu", letter, values->count);
-        fresh = index_axis(pool, name, axis->extent);
+        fresh = index_axis(copier->pool, name,
+                           index_substitute(copier->pool, axis->extent, &copier->copies));
         map_put(values, axis, fresh);
     }
     return fresh;
 }
 
 // New variables, made and named in the order they appear, put every sum in one order.
-static void renew_axes(Pool *pool, Stage *stage) {
+static void renew_axes(const Copier *copier, Stage *stage) {
+    Pool *pool = copier->pool;
     Map values = {.arena = arena_create()};
     Indices axes = {0};
     for (int i = 0; i < stage->axes.count; i++)
         if (!index_is(stage->axes.at[i]->extent, 1))
-            indices_push(&axes, renew(pool, &values, stage->axes.at[i], 'i'));
+            indices_push(&axes, renew(copier, &values, stage->axes.at[i], 'i'));
     ExprList nodes = stage_nodes(values.arena, stage);
     list_each (each, nodes) {
         const Expr *node = *each;
         for (int i = 0; node->kind == EXPR_REDUCE && i < node->indices->count; i++)
-            renew(pool, &values, node->indices->at[i], 'r');
+            renew(copier, &values, node->indices->at[i], 'r');
         if (node->kind == EXPR_LOOKUP)
-            renew(pool, &values, node->index, 'k');
+            renew(copier, &values, node->index, 'k');
     }
     for (int i = 0; i < stage->axes.count; i++)
         if (index_is(stage->axes.at[i]->extent, 1))
             map_put(&values, stage->axes.at[i], index_constant(pool, 0));
+    list_each (old, copier->dimensions)
+        map_put(&values, *old, map_get(&copier->copies, *old));
     stage_change_axes(pool, stage, &axes, &values);
     arena_destroy(values.arena);
 }
@@ -76,26 +123,39 @@ static void copy_stage(Copier *copier, const Stage *stage) {
     copy->output->definition = copy;
     copy->initial = map_get(&copier->copies, stage->initial);
     stage_rewrite(pool, copy, load_copy, &copier->copies);
-    renew_axes(pool, copy);
+    renew_axes(copier, copy);
     list_push(pool->arena, &task->stages, copy);
 }
 
-static void print_tensor(Text *text, const Tensor *tensor) {
+static bool has_gaps(Pool *pool, const Tensor *tensor) {
+    const Index *count = indices_product(pool, &tensor->shape);
+    Indices dense = indices_dense_strides(pool, &tensor->shape);
+    bool varies = !index_is_constant(count);
+    for (int i = 0; i < dense.count; i++)
+        varies |= !index_is_constant(tensor->strides.at[i]);
+    return varies ? !indices_equal(&tensor->strides, &dense)
+                  : tensor_bytes(tensor) != (size_t)count->max * type_size(tensor->type);
+}
+
+static void print_tensor(Pool *pool, Text *text, const Tensor *tensor) {
     text_format(text, "%s: %s", tensor->name, type_name(tensor->type));
     indices_print(text, &tensor->shape);
-    if (tensor_bytes(tensor) != (size_t)tensor_elements(tensor) * type_size(tensor->type)) {
+    if (has_gaps(pool, tensor)) {
         text_add(text, " strides ");
         indices_print(text, &tensor->strides);
     }
     text_add(text, "\n");
 }
 
-static const char *print_task(Arena *arena, const Task *task) {
-    Text text = {.arena = arena};
+static const char *print_task(Pool *pool, const Task *task) {
+    Text text = {.arena = pool->arena};
+    list_each (each, task->dimensions)
+        text_format(&text, "%s: %" PRId64 "..%" PRId64 "\n", (*each)->name, (*each)->min,
+                    (*each)->max);
     list_each (input, task->inputs)
-        print_tensor(&text, *input);
+        print_tensor(pool, &text, *input);
     list_each (stage, task->stages) {
-        print_tensor(&text, (*stage)->output);
+        print_tensor(pool, &text, (*stage)->output);
         stage_print(&text, *stage);
         text_add(&text, "\n");
     }
@@ -147,10 +207,11 @@ static void classify(Arena *arena, Task *task) {
 Task *task_create(Pool *pool, const StageList *stages, TensorList *arguments) {
     Task *task = arena_new(pool->arena, Task);
     Copier copier = {pool, task, {.arena = arena_create()}, arguments};
+    copy_dimensions(&copier, stages);
     list_each (stage, *stages)
         copy_stage(&copier, *stage);
     arena_destroy(copier.copies.arena);
-    task->text = print_task(pool->arena, task);
+    task->text = print_task(pool, task);
     task->digest = hash_digest(task->text, strlen(task->text));
     classify(pool->arena, task);
     return task;

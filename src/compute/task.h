@@ -4,18 +4,20 @@
 
 #include "base/hash.h"
 #include "compute/stage.h"
+#include "index/dimension.h"
 
 enum { MAX_STAGES = 12 };
 
 typedef struct {
-    TensorList inputs; // some say `is_constant`; none has data
-    StageList stages;  // producers first; only the last one's output leaves the task
-    Tensor *output;    // like the inputs it may have gaps, which belong to other tensors
+    TensorList inputs;    // some say `is_constant`; none has data
+    StageList stages;     // producers first; only the last one's output leaves the task
+    Tensor *output;       // like the inputs it may have gaps, which belong to other tensors
+    IndexList dimensions; // the run-time ones that it uses, in the model's slots and named for them
     const char *text;
     Digest digest;
     const char *family;       // the core operation: "conv", "matmul", "pool", "reduce", "map", ...
     const char *kernel_class; // the operation sequence without shapes: "conv+add+max"
-    double flops;
+    double flops;             // at typical sizes
 } Task;
 
 // Copies `stages` into a task. `arguments` receives the tensor that each input stands for.

@@ -1,6 +1,7 @@
 #include "index/index.h"
 
 #include "base/number.h"
+#include "index/dimension.h"
 #include "index/sum.h"
 
 #include <assert.h>
@@ -27,6 +28,14 @@ const Index *index_axis(Pool *pool, const char *name, const Index *extent) {
     Index *axis = new_variable(pool, name, 0, extent->max - 1);
     axis->extent = extent;
     return axis;
+}
+
+const Index *index_dimension(Pool *pool, const char *name, int64_t min, int64_t max,
+                             const Dimension *dimension) {
+    assert(0 <= min && min < max && dimension->slot < MAX_DIMENSIONS);
+    Index *variable = new_variable(pool, name, min, max);
+    variable->dimension = arena_copy(pool->arena, dimension, sizeof *dimension);
+    return variable;
 }
 
 static const Index *linear(Pool *pool, int64_t constant, IndexTerm a, IndexTerm b) {
@@ -208,8 +217,8 @@ const Index *index_replace(Pool *pool, const Index *index, const Index *variable
 int64_t index_apply(IndexKind kind, int64_t left, int64_t right) {
     switch (kind) {
     case INDEX_PRODUCT: return left * right;
-    case INDEX_DIV: return floor_div(left, right);
-    case INDEX_MOD: return floor_mod(left, right);
+    case INDEX_DIV: return right ? floor_div(left, right) : 0; // the extent of an empty tensor
+    case INDEX_MOD: return right ? floor_mod(left, right) : 0;
     case INDEX_MIN: return min_of(left, right);
     default: return max_of(left, right);
     }

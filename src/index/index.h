@@ -27,6 +27,7 @@ typedef enum {
 } IndexKind;
 
 typedef struct Index Index;
+typedef struct Dimension Dimension;
 
 typedef struct {
     const Index *atom;
@@ -40,8 +41,9 @@ struct Index {
     int64_t size;     // operations in it, counted as a tree
     int64_t constant; // CONSTANT, SUM; for a VARIABLE its serial number
     const Index *left, *right;
-    const char *name;    // VARIABLE: for printing only
-    const Index *extent; // VARIABLE that is an axis: it runs over [0, extent)
+    const char *name;           // VARIABLE: for printing only
+    const Index *extent;        // VARIABLE that is an axis: it runs over [0, extent)
+    const Dimension *dimension; // VARIABLE that is given at run time: see dimension.h
     IndexTerm terms[];
 };
 
