@@ -1,4 +1,5 @@
-// The default schedule: the cheapest that a descent on the analytic model finds.
+// The default schedule, and the rest of a partial one: the cheapest that a descent on the analytic
+// model finds.
 #include "schedule/cost.h"
 #include "schedule/space.h"
 
@@ -18,54 +19,92 @@ static const int MOVES[][MOVE_SIZE] = {
 };
 
 typedef struct {
-    Schedule schedule;
+    const Space *space;
+    const Schedule *partial; // what it decides stays as it is, as far as that is legal
+    Schedule best;
     double cycles;
-} Scored;
+} Descent;
 
-static void try_move(const Space *space, Schedule schedule, int stage, const int *move, int left,
-                     Scored *best) {
+static void settle(const Descent *descent, Schedule *schedule) {
+    int stages = space_algorithm(descent->space, schedule->winograd)->nests.count;
+    for (int stage = 0; stage < stages; stage++)
+        for (int i = 0; i < DECISION_COUNT; i++)
+            if (descent->partial->stages[stage][i] != UNDECIDED)
+                schedule->stages[stage][i] = descent->partial->stages[stage][i];
+    schedule_repair(descent->space, schedule);
+}
+
+static void try_move(Descent *descent, Schedule schedule, int stage, const int *move, int left) {
+    for (; left && *move != NONE && descent->partial->stages[stage][*move] != UNDECIDED; left--)
+        move++;
     if (left == 0 || *move == NONE) {
-        double cycles = schedule_cost(space, &schedule).cycles;
-        if (cycles < best->cycles * (1 - 1e-6))
-            *best = (Scored){schedule, cycles};
+        double cycles = schedule_cost(descent->space, &schedule).cycles;
+        if (cycles < descent->cycles * (1 - 1e-6)) {
+            descent->best = schedule;
+            descent->cycles = cycles;
+        }
         return;
     }
-    Choices choices = schedule_choices(space, &schedule, stage, *move);
+    Choices choices = schedule_choices(descent->space, &schedule, stage, *move);
     for (int i = choices.count - 1; i >= 0; i--) {
         Schedule changed = schedule;
         changed.stages[stage][*move] = choices.at[i];
         if (choices.at[i] != schedule.stages[stage][*move])
-            schedule_repair(space, &changed);
-        try_move(space, changed, stage, move + 1, left - 1, best);
+            settle(descent, &changed);
+        try_move(descent, changed, stage, move + 1, left - 1);
     }
 }
 
-static Scored descend(const Space *space, const Algorithm *algorithm, uint32_t fused) {
-    Scored best = {.schedule = {.winograd = algorithm->winograd}};
-    for (int stage = 0; stage < algorithm->nests.count; stage++)
-        best.schedule.stages[stage][DECIDE_FUSE] = (int32_t)(fused >> stage & 1);
-    schedule_repair(space, &best.schedule);
-    best.cycles = schedule_cost(space, &best.schedule).cycles;
+static Descent descend(const Space *space, const Schedule *partial, int stages, uint32_t fused) {
+    Descent descent = {space, partial, {.winograd = partial->winograd}};
+    for (int stage = 0; stage < stages; stage++)
+        descent.best.stages[stage][DECIDE_FUSE] = (int32_t)(fused >> stage & 1);
+    settle(&descent, &descent.best);
+    descent.cycles = schedule_cost(space, &descent.best).cycles;
     double before = INFINITY;
-    for (int round = 0; round < MAX_ROUNDS && best.cycles < before; round++) {
-        before = best.cycles;
+    for (int round = 0; round < MAX_ROUNDS && descent.cycles < before; round++) {
+        before = descent.cycles;
         for (int move = 0; move < COUNT_OF(MOVES); move++)
-            for (int stage = 0; stage < algorithm->nests.count; stage++)
-                try_move(space, best.schedule, stage, MOVES[move], MOVE_SIZE, &best);
+            for (int stage = 0; stage < stages; stage++)
+                try_move(&descent, descent.best, stage, MOVES[move], MOVE_SIZE);
     }
-    return best;
+    return descent;
+}
+
+// Tries every way to fuse up to three stages; for more, all of them or all but the first.
+static void try_fusions(const Space *space, const Schedule *partial, Descent *best) {
+    int stages = space_algorithm(space, partial->winograd)->nests.count;
+    uint32_t all = (1U << (stages - 1)) - 1, decided = 0;
+    for (int stage = 0; stage < stages; stage++)
+        decided |= (uint32_t)(partial->stages[stage][DECIDE_FUSE] != UNDECIDED) << stage;
+    for (uint32_t unfused = 0; unfused <= (all <= 3 ? all : 1); unfused++) {
+        if (unfused & decided)
+            continue;
+        Descent found = descend(space, partial, stages, all & ~unfused);
+        if (!(found.cycles >= best->cycles))
+            *best = found;
+    }
+}
+
+Schedule schedule_undecided(int winograd) {
+    Schedule partial = {.winograd = winograd};
+    for (int stage = 0; stage < MAX_STAGES; stage++)
+        for (int i = 0; i < DECISION_COUNT; i++)
+            partial.stages[stage][i] = UNDECIDED;
+    return partial;
+}
+
+Schedule schedule_complete(const Space *space, const Schedule *partial) {
+    Descent best = {.cycles = NAN};
+    try_fusions(space, partial, &best);
+    return best.best;
 }
 
 Schedule schedule_default(const Space *space) {
-    Scored best = {.cycles = NAN};
+    Descent best = {.cycles = NAN};
     list_each (algorithm, space->algorithms) {
-        // Every way to fuse up to three stages; for more, all of them or all but the first.
-        uint32_t all = (1U << (algorithm->nests.count - 1)) - 1;
-        for (uint32_t unfused = 0; unfused <= (all <= 3 ? all : 1); unfused++) {
-            Scored found = descend(space, algorithm, all & ~unfused);
-            if (!(found.cycles >= best.cycles))
-                best = found;
-        }
+        Schedule partial = schedule_undecided(algorithm->winograd);
+        try_fusions(space, &partial, &best);
     }
-    return best.schedule;
+    return best.best;
 }

@@ -17,6 +17,14 @@ const Algorithm *space_algorithm(const Space *space, int winograd); // NULL if i
 // schedule is one that this leaves alone.
 void schedule_repair(const Space *space, Schedule *schedule);
 
+// A *partial* schedule names one of the space's algorithms and leaves some decisions open.
+enum { UNDECIDED = -1 };
+
+Schedule schedule_undecided(int winograd);
+
+// The analytic model makes the open decisions. The others change only where they are not legal.
+Schedule schedule_complete(const Space *space, const Schedule *partial);
+
 // Values worth trying for one decision, the others being as they are; at least one.
 typedef struct {
     int count;

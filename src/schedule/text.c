@@ -1,6 +1,7 @@
 // The text form: the algorithm, then each stage's decisions that are not zero.
 //
 //     winograd4 | fuse=1 height=1 width=1 | fuse=1 height=6 width=2 depth=64 | rows=28 ...
+#include "schedule/adapt.h"
 #include "schedule/space.h"
 
 #include <stdlib.h>
@@ -60,26 +61,52 @@ static bool check_legal(const Space *space, const Schedule *schedule, Error *err
     return true;
 }
 
-bool schedule_parse(const Space *space, const char *text, Schedule *schedule, Error *error) {
-    text += strspn(text, BLANKS);
-    size_t size = strcspn(text, " \t\r\n|");
-    Schedule parsed = {.winograd = find_word(ALGORITHMS, COUNT_OF(ALGORITHMS), text, size)};
-    const Algorithm *algorithm = space_algorithm(space, parsed.winograd);
-    if (!algorithm)
-        return fail(error, "\"%.*s\" is not an algorithm for this task", (int)size, text);
-    int stages = 0;
-    for (text += size; *(text += strspn(text, BLANKS)); text += size) {
+// Moves `text` past the algorithm's name.
+static bool parse_algorithm(const Space *space, const char **text, Pattern *pattern, Error *error) {
+    const char *word = *text + strspn(*text, BLANKS);
+    size_t size = strcspn(word, " \t\r\n|");
+    int winograd = find_word(ALGORITHMS, COUNT_OF(ALGORITHMS), word, size);
+    if (winograd < 0 || (space && !space_algorithm(space, winograd)))
+        return fail(error, "\"%.*s\" is not an algorithm for this task", (int)size, word);
+    *pattern = (Pattern){.schedule = {.winograd = winograd}};
+    *text = word + size;
+    return true;
+}
+
+// Stops at a decision before the first stage, and at the stage after the `most`th.
+static bool parse_stages(const char *text, int most, Pattern *pattern, Error *error) {
+    for (size_t size; *(text += strspn(text, BLANKS)); text += size) {
         size = *text == '|' ? 1 : strcspn(text, " \t\r\n|");
-        stages += *text == '|';
-        if (stages == 0 || stages > algorithm->nests.count)
+        pattern->stages += *text == '|';
+        if (pattern->stages == 0 || pattern->stages > most)
             break;
-        if (*text != '|' && !parse_decision(text, (int)size, parsed.stages[stages - 1], error))
+        int32_t *decided = pattern->schedule.stages[pattern->stages - 1];
+        if (*text != '|' && !parse_decision(text, (int)size, decided, error))
             return false;
     }
-    if (stages != algorithm->nests.count)
-        return fail(error, "expected %d stages, each after a \"|\"", algorithm->nests.count);
-    if (!check_legal(space, &parsed, error))
+    return true;
+}
+
+bool pattern_parse(const char *text, Pattern *pattern, Error *error) {
+    if (!parse_algorithm(NULL, &text, pattern, error) ||
+        !parse_stages(text, MAX_STAGES, pattern, error))
         return false;
-    *schedule = parsed;
+    if (pattern->stages == 0 || pattern->stages > MAX_STAGES)
+        return fail(error, "expected 1 to %d stages, each after a \"|\"", MAX_STAGES);
+    return true;
+}
+
+bool schedule_parse(const Space *space, const char *text, Schedule *schedule, Error *error) {
+    Pattern parsed;
+    if (!parse_algorithm(space, &text, &parsed, error))
+        return false;
+    int stages = space_algorithm(space, parsed.schedule.winograd)->nests.count;
+    if (!parse_stages(text, stages, &parsed, error))
+        return false;
+    if (parsed.stages != stages)
+        return fail(error, "expected %d stages, each after a \"|\"", stages);
+    if (!check_legal(space, &parsed.schedule, error))
+        return false;
+    *schedule = parsed.schedule;
     return true;
 }

@@ -1,0 +1,30 @@
+// Carrying a schedule from one task, the donor, to another. Nothing is dropped: what no longer fits
+// is repaired, and the analytic model decides what the donor has no say in. So any donor gives a
+// legal schedule, whatever its shapes, stages and machine; the closer it is, the more of it is
+// kept.
+#pragma once
+
+#include "schedule/schedule.h"
+
+// A schedule apart from its task. It need not be legal anywhere.
+typedef struct {
+    Schedule schedule;
+    int stages;
+} Pattern;
+
+Pattern pattern_of(const Space *space, const Schedule *schedule);
+
+// From what schedule_print gave for any task. Fails only on text that is malformed.
+bool pattern_parse(const char *text, Pattern *pattern, Error *error);
+
+// The plain copy of Transfer-Tuning. Block extents go to the nearest that cut the new axes evenly.
+Schedule schedule_adapt(const Space *space, const Pattern *donor);
+
+// Keeps the algorithm, the fusion and the register tiles with their loops. The analytic model cuts
+// the blocks.
+Schedule schedule_adapt_tiles(const Space *space, const Pattern *donor);
+
+// Carries over only what tuning taught the donor: changes `start` as `before` changed into `after`.
+// Extents are scaled, and other decisions that changed are copied.
+Schedule schedule_adapt_change(const Space *space, const Schedule *start, const Pattern *before,
+                               const Pattern *after);
