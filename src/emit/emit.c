@@ -51,7 +51,9 @@ static const char *pattern_of(const Statement *statement) {
     case DO_MASK: return "kt_first_lanes($i)";
     case DO_DECLARE: return "$a";
     case DO_ASSIGN: return "$r = $a";
-    case DO_ADD_PRODUCT: return "kt_add_product($r, $a, $b)";
+    case DO_ADD_PRODUCT:
+        return statement->index ? "kt_add_lane_product($r, $a, $i, $b)"
+                                : "kt_add_product($r, $a, $b)";
     case DO_INSERT: return is_bool ? "$r[$i] = -$a" : "$r[$i] = $a";
     case DO_STORE: return store_pattern(statement);
     case DO_PREFETCH: return "kt_prefetch(&$p, $i)";

@@ -5,6 +5,7 @@
 #include "base/number.h"
 #include "index/interval.h"
 #include "lower/tile.h"
+#include "schedule/lanes.h"
 
 #include <assert.h>
 
@@ -222,12 +223,14 @@ Kernel *kernel_lower(Pool *pool, const Space *space, const Schedule *schedule) {
     for (int first = 0, stage = 0; stage < lowering->algorithm->nests.count; stage++) {
         const Nest *nest = &lowering->algorithm->nests.at[stage];
         const int32_t *decided = schedule->stages[stage];
-        lowering->sweeps[stage] = (Sweep){&lowering->builder,
-                                          nest,
-                                          decided,
-                                          .panel = panel_width(space, nest, decided),
-                                          .body = nest->stage->body,
-                                          .reduction = nest->reduction};
+        lowering->sweeps[stage] =
+            (Sweep){&lowering->builder,
+                    nest,
+                    decided,
+                    .panel = panel_width(space, nest, decided),
+                    .steps_per_load = steps_per_load(kernel->isa, nest, decided),
+                    .body = nest->stage->body,
+                    .reduction = nest->reduction};
         if (decided[DECIDE_FUSE])
             continue;
         list_push(pool->arena, &kernel->phases, builder_start_phase(&lowering->builder));

@@ -117,14 +117,31 @@ static void prefetch(const Reducer *reducer, const Cursor *cursor, const Index *
                       .index = index_plus(pool, index_times(pool, walked, reducer->pace), ahead)});
 }
 
+// One step for each lane, from `first` on. False if they must be taken one by one.
+static bool take_by_lane(const Reducer *reducer, const Cursor *cursor, const Index *first) {
+    Pool *pool = pool_of(reducer);
+    int lanes = reducer->sweep->builder->lanes;
+    Summands *steps = arena_array(pool->arena, Summands, lanes);
+    for (int lane = 0; lane < lanes; lane++)
+        steps[lane] = advance(reducer, cursor, index_plus(pool, first, lane)).summands;
+    return accumulate_by_lane(reducer->sweep, steps);
+}
+
 static void reduce_from(const Reducer *reducer, Cursor cursor);
 
 static void write_out(const Reducer *reducer, const Cursor *cursor, const Index *first,
                       int64_t steps) {
-    if (cursor->level + 1 == reducer->steps->count)
+    bool is_last = cursor->level + 1 == reducer->steps->count;
+    int together = is_last ? reducer->sweep->steps_per_load : 1;
+    if (is_last)
         prefetch(reducer, cursor, first, steps);
     for (int64_t i = 0; i < steps; i++) {
-        reduce_from(reducer, advance(reducer, cursor, index_plus(pool_of(reducer), first, i)));
+        const Index *step = index_plus(pool_of(reducer), first, i);
+        if (together > 1 && i + together <= steps && take_by_lane(reducer, cursor, step)) {
+            i += together - 1;
+            continue;
+        }
+        reduce_from(reducer, advance(reducer, cursor, step));
         if (reducer->sweep->nest->shares_data)
             loops_add(reducer->sweep->builder, (Statement){.action = DO_FENCE});
     }

@@ -11,7 +11,8 @@ typedef struct {
     const Nest *nest;
     const int32_t *decided;
     Span spans[MAX_AXES];
-    int64_t panel; // elements across a full register tile
+    int64_t panel;      // elements across a full register tile
+    int steps_per_load; // of the data; see schedule/lanes.h
 
     // The stage's body and reduction, with the weights read from their packed copy.
     const Expr *body;
@@ -48,6 +49,10 @@ typedef List(Summand) Summands;
 
 // The loops of the reduction. Afterwards each summand's total holds its result.
 void reduce_tile(const Sweep *sweep, const Tile *tile, Summands *summands);
+
+// Takes as many steps as a vector has lanes, each given by its summands, on one load of each row's
+// data. False, with nothing computed, if padding or the data's layout stands in the way.
+bool accumulate_by_lane(const Sweep *sweep, const Summands *steps);
 
 // One thread, one point at a time, in order.
 void lower_serial(Builder *builder, const Stage *stage);

@@ -2,6 +2,7 @@
 
 #include "base/number.h"
 #include "index/interval.h"
+#include "schedule/lanes.h"
 #include "schedule/space.h"
 
 #include <math.h>
@@ -63,7 +64,8 @@ static void add_tiles(const Part *part, double count, double height, double widt
         per_sum *= 2;
     double loads = nest->term_loads * sums;
     if (nest->shares_data)
-        loads = height + (nest->rows >= 0 && nest->weight_axes >> nest->rows & 1 ? sums : width);
+        loads = height / steps_per_load(part->space->target->isa, nest, part->decided) +
+                (nest->rows >= 0 && nest->weight_axes >> nest->rows & 1 ? sums : width);
     else if (nest->slides)
         loads = width * (2 + height / (double)nest_last_steps(nest));
     double unroll =

@@ -183,6 +183,17 @@ static void study_rows(Pool *pool, Nest *nest) {
         nest->row_stride *= (int64_t)type_size(reduction->data->type);
 }
 
+static bool streams_data(Pool *pool, const Nest *nest) {
+    if (!nest->shares_data || nest->vectoring != VECTOR_COLUMNS)
+        return false;
+    const Expr *data = nest->reduction.data;
+    const Indices *steps = nest->reduction.reduce->indices;
+    int64_t stride;
+    return data->type == TYPE_F32 && steps->count &&
+           index_stride(load_offset(pool, data), steps->at[steps->count - 1], &stride) &&
+           stride == 1;
+}
+
 static void find_reads(Arena *arena, Algorithm *algorithm, int number) {
     Nest *nest = &algorithm->nests.at[number];
     ExprList nodes = stage_nodes(arena, nest->stage);
@@ -204,6 +215,7 @@ Algorithm algorithm_create(Pool *pool, const StageList *stages, int winograd) {
         choose_vectoring(pool, &nest);
         choose_axes(pool->arena, &nest);
         count_work(pool->arena, &nest);
+        nest.streams_data = streams_data(pool, &nest);
         if (nest.rows >= 0)
             study_rows(pool, &nest);
         list_push(pool->arena, &algorithm.nests, nest);

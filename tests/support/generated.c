@@ -52,10 +52,16 @@ bool generated_target(int number, Arena *arena, Target *target) {
     int lanes = 4 << number;
     if (lanes > 16)
         return false;
-    for (int i = 0; target_instruction_set(i); i++)
-        if (target_instruction_set(i)->lanes == lanes &&
-            target_find(target_instruction_set(i)->name, target, &error) && target->runs_here)
-            return true;
+    for (int i = 0; target_instruction_set(i); i++) {
+        if (target_instruction_set(i)->lanes != lanes ||
+            !target_find(target_instruction_set(i)->name, target, &error) || !target->runs_here)
+            continue;
+        // NEON's way with the data is plain C, so any machine can try it at NEON's width.
+        InstructionSet *isa = arena_copy(arena, target->isa, sizeof *isa);
+        isa->multiplies_by_lane = lanes == 4;
+        target->isa = isa;
+        return true;
+    }
     assert_true(target_find("native", target, &error));
     InstructionSet *wide = arena_copy(arena, target->isa, sizeof *wide);
     Words flags = {0};

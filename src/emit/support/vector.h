@@ -25,7 +25,7 @@ typedef float kt_unaligned __attribute__((vector_size(4 * KT_LANES), aligned(4),
 #define KT_XOR(x, lane) ((x) ^ (lane))
 
 // What an instruction set does in one instruction and the compilers do not find by themselves.
-// KT_MAX and KT_MIN give their second operand if either is NaN.
+// KT_MAX and KT_MIN give NaN if their second operand is, and with KT_KEEPS_NAN if either is.
 #if defined(__AVX512F__) && KT_LANES == 16
 #ifdef __clang__
 #define KT_MAX(a, b) __builtin_ia32_maxps512(a, b, 4)
@@ -49,12 +49,23 @@ typedef float kt_unaligned __attribute__((vector_size(4 * KT_LANES), aligned(4),
 #elif defined(__SSE2__) && KT_LANES == 4
 #define KT_MAX __builtin_ia32_maxps
 #define KT_MIN __builtin_ia32_minps
+#elif defined(__aarch64__) && KT_LANES == 4
+#define KT_NEON(instruction, ...)                                                                  \
+    __extension__({                                                                                \
+        kt_vector kt_result;                                                                       \
+        __asm__(instruction : "=w"(kt_result) : __VA_ARGS__);                                      \
+        kt_result;                                                                                 \
+    })
+#define KT_MAX(a, b) KT_NEON("fmax %0.4s, %1.4s, %2.4s", "w"(a), "w"(b))
+#define KT_MIN(a, b) KT_NEON("fmin %0.4s, %1.4s, %2.4s", "w"(a), "w"(b))
+#define KT_SQRT(a) KT_NEON("fsqrt %0.4s, %1.4s", "w"(a))
+#define KT_KEEPS_NAN
+#ifndef __clang__
+#define KT_FMA __builtin_aarch64_fmav4sf
+#endif
 #else
 #define KT_MAX(a, b) kt_vselect((a) > (b), a, b)
 #define KT_MIN(a, b) kt_vselect((a) < (b), a, b)
-#if defined(__aarch64__) && KT_LANES == 4 && !defined(__clang__)
-#define KT_FMA __builtin_aarch64_fmav4sf
-#endif
 #endif
 
 #ifdef __clang__
@@ -77,6 +88,13 @@ typedef float kt_unaligned __attribute__((vector_size(4 * KT_LANES), aligned(4),
     __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
 #else
 #define kt_add_product(sum, a, b) ((sum) = kt_vfma(a, b, sum))
+#endif
+
+#ifdef KT_NEON
+#define kt_add_lane_product(sum, a, lane, b)                                                       \
+    __asm__ volatile("fmla %0.4s, %2.4s, %1.s[" #lane "]" : "+w"(sum) : "w"(a), "w"(b))
+#else
+#define kt_add_lane_product(sum, a, lane, b) kt_add_product(sum, kt_broadcast((a)[lane]), b)
 #endif
 
 KT_INLINE kt_mask kt_broadcast_bool(int x) {
@@ -129,13 +147,19 @@ KT_INLINE kt_vector kt_vmul(kt_vector a, kt_vector b) {
     return a * b;
 }
 
+#ifdef KT_KEEPS_NAN
+#define KT_NAN_LANES(x) 0
+#else
+#define KT_NAN_LANES(x) ((x) != (x))
+#endif
+
 // The test for NaN folds away when `b` is a constant, which is where constants are put.
 KT_INLINE kt_vector kt_vmax(kt_vector a, kt_vector b) {
-    return (kt_vector)((kt_mask)KT_MAX(b, a) | (b != b)); // NOLINT(misc-redundant-expression)
+    return (kt_vector)((kt_mask)KT_MAX(b, a) | KT_NAN_LANES(b));
 }
 
 KT_INLINE kt_vector kt_vmin(kt_vector a, kt_vector b) {
-    return (kt_vector)((kt_mask)KT_MIN(b, a) | (b != b)); // NOLINT(misc-redundant-expression)
+    return (kt_vector)((kt_mask)KT_MIN(b, a) | KT_NAN_LANES(b));
 }
 
 KT_INLINE kt_vector kt_vfma(kt_vector a, kt_vector b, kt_vector c) {

@@ -1,0 +1,69 @@
+// Several steps of a contraction on one load of each row's data. See schedule/lanes.h.
+#include "lower/tile.h"
+
+static const Expr *factor(const Sweep *sweep, const Summand *summand, bool is_data) {
+    bool data_is_first = sweep->reduction.term->args[0] != sweep->reduction.weights;
+    return summand->term->args[is_data != data_is_first];
+}
+
+static bool is_plain_product(const Sweep *sweep, const Summand *summand) {
+    if (!index_always(summand->condition) || !summand->total->is_vector ||
+        summand->term->kind != EXPR_APPLY || summand->term->op != OP_MUL)
+        return false;
+    const Expr *data = factor(sweep, summand, true);
+    return data->kind == EXPR_LOAD && !builder_is_vector(sweep->builder, data);
+}
+
+// Whether every summand takes every step, on data that lie side by side where they are stored.
+static bool is_regular(const Sweep *sweep, const Summands *steps) {
+    Builder *builder = sweep->builder;
+    for (int lane = 0; lane < builder->lanes; lane++) {
+        if (steps[lane].count != steps[0].count)
+            return false;
+        for (int i = 0; i < steps[0].count; i++) {
+            const Summand *first = &steps[0].at[i], *mine = &steps[lane].at[i];
+            if (!is_plain_product(sweep, mine) || mine->total != first->total)
+                return false;
+            const Index *start = loops_address(builder, factor(sweep, first, true)).offset;
+            if (loops_address(builder, factor(sweep, mine, true)).offset !=
+                index_plus(builder->pool, start, lane))
+                return false;
+        }
+    }
+    return true;
+}
+
+// The vector of each summand's data. The summands of one row share theirs.
+static const Value **load_data(const Sweep *sweep, const Summands *first) {
+    Builder *builder = sweep->builder;
+    const Value **vectors = arena_array(builder->pool->arena, const Value *, first->count);
+    Map loaded = {.arena = builder->pool->arena};
+    for (int i = 0; i < first->count; i++) {
+        const Expr *data = factor(sweep, &first->at[i], true);
+        if (!(vectors[i] = map_get(&loaded, data))) {
+            Statement load = {DO_LOAD, .address = loops_address(builder, data)};
+            load.address.stride = 1;
+            vectors[i] = loops_value(builder, TYPE_F32, true, load);
+            map_put(&loaded, data, vectors[i]);
+        }
+    }
+    return vectors;
+}
+
+bool accumulate_by_lane(const Sweep *sweep, const Summands *steps) {
+    Builder *builder = sweep->builder;
+    if (!is_regular(sweep, steps))
+        return false;
+    const Value **data = load_data(sweep, &steps[0]);
+    for (int lane = 0; lane < builder->lanes; lane++) {
+        for (int i = 0; i < steps[lane].count; i++) {
+            const Summand *summand = &steps[lane].at[i];
+            const Value *weights = loops_as(builder, factor(sweep, summand, false), true);
+            loops_add(builder, (Statement){DO_ADD_PRODUCT, .result = summand->total,
+                                           .args = {data[i], weights},
+                                           .index = index_constant(builder->pool, lane)});
+        }
+        loops_add(builder, (Statement){.action = DO_FENCE});
+    }
+    return true;
+}
