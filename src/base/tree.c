@@ -27,6 +27,14 @@ Tree *tree_read(const char *path, Error *error) {
     return (Tree *)root;
 }
 
+Tree *tree_parse(const char *text, size_t size, Error *error) {
+    json_error_t fault;
+    json_t *root = json_loadb(text, size, JSON_REJECT_DUPLICATES, &fault);
+    if (!root)
+        error_set(error, "it is not JSON: %s", fault.text);
+    return (Tree *)root;
+}
+
 Tree *tree_copy(const Tree *tree) {
     return (Tree *)json_deep_copy(json(tree));
 }

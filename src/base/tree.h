@@ -10,6 +10,7 @@ typedef struct kintune_report Tree;
 
 Tree *tree_create(void); // an empty object
 Tree *tree_read(const char *path, Error *error);
+Tree *tree_parse(const char *text, size_t size, Error *error); // refuses a member given twice
 Tree *tree_copy(const Tree *tree);
 void tree_destroy(Tree *root); // accepts NULL
 
