@@ -67,16 +67,45 @@ static double read_number(const char **text) {
     return is_read ? number : NAN;
 }
 
-// "1x3x224", "[1, 3, 224]" or "[]".
-static bool read_sizes(const char *text, FixedShape *shape) {
+static bool read_size(const char **text, int64_t *size) {
+    return read_count(text, size) && *size <= MAX_ELEMENTS;
+}
+
+// "128", "1..512" or "1..512@64,128", with `most` typical values at most. A range's size is -1.
+static bool read_extent(Arena *arena, const char **text, int most, int64_t *size,
+                        const SizeRange **range) {
+    if (!read_size(text, size))
+        return false;
+    if (strncmp(*text, "..", 2) != 0)
+        return true;
+    *text += 2;
+    SizeRange read = {.min = *size};
+    if (!read_size(text, &read.max) || read.max < read.min)
+        return false;
+    while (read.typical_count < most && **text == (read.typical_count ? ',' : '@')) {
+        int64_t *typical = &read.typical[read.typical_count++];
+        ++*text;
+        if (!read_size(text, typical) || *typical < read.min || *typical > read.max)
+            return false;
+    }
+    if (read.min < read.max) {
+        *size = -1;
+        *range = arena_copy(arena, &read, sizeof read);
+    }
+    return true;
+}
+
+// "1x3x224", "[1, 3, 224]" or "[]". Any size may be a range.
+static bool read_sizes(Arena *arena, const char *text, FixedShape *shape) {
     bool is_list = *text == '[';
     text += is_list;
     if (is_list && strcmp(text, "]") == 0)
         return true;
     do {
         text += strspn(text, " ");
-        if (shape->rank == MAX_RANK || !read_count(&text, &shape->shape[shape->rank]) ||
-            shape->shape[shape->rank++] > MAX_ELEMENTS)
+        int axis = shape->rank++;
+        if (axis == MAX_RANK ||
+            !read_extent(arena, &text, 1, &shape->shape[axis], &shape->ranges[axis]))
             return false;
         text += strspn(text, " ");
     } while ((*text == ',' || (*text == 'x' && !is_list)) && text++);
@@ -99,8 +128,10 @@ static bool set_shape(kintune_options *options, const char *value, Error *error)
     NamedValue pair;
     FixedShape shape = {0};
     if (!split(options->arena, value, strrchr(value, ':'), &pair) ||
-        !read_sizes(pair.value, &shape))
-        return fail(error, "expected NAME:1x3x224x224 or NAME:[1,3,224,224], of rank %d at most",
+        !read_sizes(options->arena, pair.value, &shape))
+        return fail(error,
+                    "expected NAME:1x3x224x224 or NAME:[1,3,224,224], of rank %d at most; "
+                    "a size may be a range, as in NAME:1x1..512",
                     MAX_RANK);
     shape.input = pair.name;
     list_push(options->arena, &options->import.shapes, shape);
@@ -109,13 +140,18 @@ static bool set_shape(kintune_options *options, const char *value, Error *error)
 
 static bool set_dimension(kintune_options *options, const char *value, Error *error) {
     NamedValue pair;
-    int64_t size;
-    bool is_split = split(options->arena, value, strrchr(value, '='), &pair);
-    if (is_split && strstr(pair.value, ".."))
-        return fail(error, "ranges are not supported yet: give one size, as in %s=128", pair.name);
-    if (!is_split || !is_count(pair.value, 0, MAX_ELEMENTS, &size))
-        return fail(error, "expected NAME=SIZE, as in seq=128");
-    list_push(options->arena, &options->import.dimensions, (FixedDimension){pair.name, size});
+    FixedDimension dimension = {0};
+    if (!split(options->arena, value, strrchr(value, '='), &pair) ||
+        !read_extent(options->arena, &pair.value, MAX_TYPICAL, &dimension.value,
+                     &dimension.range) ||
+        *pair.value)
+        return fail(
+            error,
+            "expected NAME=SIZE, as in seq=128; or a range from low to high, as in "
+            "seq=1..512; or a range and up to %d typical values in it, as in seq=1..512@64,128",
+            MAX_TYPICAL);
+    dimension.name = pair.name;
+    list_push(options->arena, &options->import.dimensions, dimension);
     return true;
 }
 

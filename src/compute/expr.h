@@ -16,12 +16,12 @@ struct Tensor {
     int serial;
     Type type;
     Indices shape;
-    Indices strides;   // in elements; row-major unless a pass places the tensor inside another
-    bool is_constant;  // known at compile time; a task's inputs say so without having `data`
-    const void *data;  // a constant's elements
-    Stage *definition; // NULL for inputs and for constants that have `data`
-    Tensor *whole;     // set when this is a piece of another tensor...
-    int64_t offset;    // ...that starts so many elements into it
+    Indices strides;     // in elements; row-major unless a pass places the tensor inside another
+    bool is_constant;    // known at compile time; a task's inputs say so without having `data`
+    const void *data;    // a constant's elements
+    Stage *definition;   // NULL for inputs and for constants that have `data`
+    Tensor *whole;       // set when this is a piece of another tensor...
+    const Index *offset; // ...that starts so many elements into it
 };
 
 Tensor *tensor_create(Pool *pool, const char *name, Type type, const Indices *shape);

@@ -12,6 +12,16 @@ bool onnx_read_interface(Arena *arena, const char *path, OnnxInterface *interfac
     return model != NULL;
 }
 
+void importer_note(const Importer *importer, const char *format, ...) {
+    Text text = {.arena = importer->scratch};
+    va_list arguments;
+    va_start(arguments, format);
+    text_vformat(&text, format, arguments);
+    va_end(arguments);
+    if (importer->options->note)
+        importer->options->note(importer->options->note_context, text_string(&text));
+}
+
 static bool import_output(Scope *scope, const Onnx__Declaration *output) {
     Importer *importer = scope->importer;
     Value value;
@@ -27,17 +37,10 @@ static bool import_output(Scope *scope, const Onnx__Declaration *output) {
     return true;
 }
 
-static bool import_model(Importer *importer) {
-    const Onnx__Model *model = importer->model;
-    const Onnx__Graph *graph = model->graph;
-    Scope scope = {
-        .importer = importer,
-        .values = {.arena = importer->scratch},
-        .opsets = {model->opsets, model->n_opsets},
-    };
-    importer_index_functions(importer);
-    if (!check_supported(&scope, graph) || !import_inputs(&scope) ||
-        !scope_add_initializers(&scope, graph) ||
+static bool import_graph(Scope scope) {
+    Importer *importer = scope.importer;
+    const Onnx__Graph *graph = importer->model->graph;
+    if (!import_inputs(&scope) || !scope_add_initializers(&scope, graph) ||
         !import_nodes(&scope, graph->nodes, graph->n_nodes))
         return false;
     for (size_t i = 0; i < graph->n_outputs; i++) {
@@ -47,6 +50,29 @@ static bool import_model(Importer *importer) {
         }
     }
     return graph->n_outputs > 0 || fail(importer->error, "the model has no outputs");
+}
+
+static bool import_model(Importer *importer) {
+    const Onnx__Model *model = importer->model;
+    Scope scope = {
+        .importer = importer,
+        .values = {.arena = importer->scratch},
+        .opsets = {model->opsets, model->n_opsets},
+    };
+    importer_index_functions(importer);
+    if (!check_supported(&scope, model->graph) || !settle_inputs(importer))
+        return false;
+    bool is_imported = import_graph(scope);
+    while (dimensions_derive(importer)) {
+        importer->graph = graph_create(importer->graph->pool);
+        importer->node_count = 0;
+        *importer->obstacles = (OnnxObstacles){0};
+        is_imported = import_graph(scope);
+    }
+    if (!check_none_free(importer) || !is_imported)
+        return false;
+    dimensions_tell(importer);
+    return true;
 }
 
 Graph *onnx_import(Pool *pool, const char *path, const OnnxOptions *options,

@@ -25,15 +25,24 @@ typedef struct {
 // Reads the declarations alone, into `arena`. It works whatever operators the model uses.
 bool onnx_read_interface(Arena *arena, const char *path, OnnxInterface *interface, Error *error);
 
+// The values that a run-time dimension may take. There are at least two.
+typedef struct {
+    int64_t min, max;
+    int typical_count;
+    int64_t typical[MAX_TYPICAL];
+} SizeRange;
+
 typedef struct {
     const char *input;
     int rank;
-    int64_t shape[MAX_RANK];
+    int64_t shape[MAX_RANK];           // -1 for a run-time dimension...
+    const SizeRange *ranges[MAX_RANK]; // ...which has this range
 } FixedShape;
 
 typedef struct {
-    const char *name;
-    int64_t value;
+    const char *name;       // "INPUT.AXIS" stands for one that the model leaves unnamed
+    int64_t value;          // -1 for a run-time dimension...
+    const SizeRange *range; // ...which has this range
 } FixedDimension;
 
 // A zeroed value is the defaults. A name that the model lacks, and a size that contradicts the

@@ -10,6 +10,14 @@ enum {
     MAX_NODES = 1 << 20, // with functions expanded and loops unrolled
 };
 
+// A dimension of the inputs that is left to run time.
+typedef struct {
+    const char *name;
+    const SizeRange *range; // NULL if none was given: it must then turn out to be derived
+    const Index *value;     // in the latest graph
+    bool is_derived;        // from the others
+} Unfixed;
+
 typedef struct {
     Graph *graph;
     Arena *scratch; // goes when the import ends
@@ -20,6 +28,9 @@ typedef struct {
     Map functions; // by function_key
     Map subgraphs; // parsed, by attribute
     int node_count;
+    OnnxInterface declared; // with the inputs' sizes settled: one that is -1 names an Unfixed
+    ArrayList constants;    // those of the options, in the model's types
+    List(Unfixed) unfixed;
     Error *error;
 } Importer;
 
@@ -38,6 +49,10 @@ typedef struct Scope {
     int depth;
 } Scope;
 
+// onnx.c
+void importer_note(const Importer *importer, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
 // onnx_graph.c
 bool scope_nest(Scope *inner, const Scope *outer); // fails past the limits above
 bool scope_define(Scope *scope, const char *name, Value value);
@@ -51,7 +66,15 @@ const Onnx__Attribute *scope_resolve(const Scope *scope, const Onnx__Attribute *
 
 // onnx_inputs.c
 OnnxInterface describe_interface(Arena *arena, const Onnx__Model *model);
-bool import_inputs(Scope *scope);
+bool settle_inputs(Importer *importer); // once
+bool import_inputs(Scope *scope);       // for each graph
+bool check_none_free(const Importer *importer);
+
+// onnx_dimensions.c
+Unfixed *dimension_find(const Importer *importer, const char *name); // or NULL
+bool dimensions_create(Importer *importer);                          // in a new graph
+bool dimensions_derive(Importer *importer); // whether the graph shows that more are derived
+void dimensions_tell(const Importer *importer);
 
 // onnx_nested.c
 bool describe_subgraph(Scope *scope, const Onnx__Attribute *from, Attribute *attribute);

@@ -45,18 +45,6 @@ OnnxInterface describe_interface(Arena *arena, const Onnx__Model *model) {
     return interface;
 }
 
-// The inputs while their sizes are being settled.
-typedef struct {
-    Importer *importer;
-    OnnxInterface declared;
-    Map sizes; // of named dimensions: an int64_t each
-} Sizing;
-
-static void note(const Importer *importer, const char *message) {
-    if (importer->options->note)
-        importer->options->note(importer->options->note_context, message);
-}
-
 static const char *shape_text(Arena *arena, const int64_t *shape, int rank,
                               const char *const *names) {
     Text text = {.arena = arena};
@@ -79,28 +67,40 @@ static const char *port_text(Arena *arena, const OnnxPort *port) {
                         shape_text(arena, port->shape, port->rank, port->dimensions));
 }
 
-static bool fail_unknown(const Sizing *sizing, const char *kind, const char *name) {
-    Text inputs = {.arena = sizing->importer->scratch};
-    list_each (port, sizing->declared.inputs)
+static const char *range_text(Arena *arena, const SizeRange *range) {
+    return arena_format(arena, "%" PRId64 "..%" PRId64, range->min, range->max);
+}
+
+static bool fail_unknown(const Importer *importer, const char *kind, const char *name) {
+    Text inputs = {.arena = importer->scratch};
+    list_each (port, importer->declared.inputs)
         text_format(&inputs, "%s%s", inputs.size ? ", " : "", port_text(inputs.arena, port));
-    return fail(sizing->importer->error, "the model has no %s '%s'; its inputs are: %s", kind, name,
+    return fail(importer->error, "the model has no %s '%s'; its inputs are: %s", kind, name,
                 inputs.size ? text_string(&inputs) : "none");
 }
 
-static OnnxPort *find_input(const Sizing *sizing, const char *name) {
-    list_each (port, sizing->declared.inputs)
+static OnnxPort *find_input(const Importer *importer, const char *name) {
+    list_each (port, importer->declared.inputs)
         if (strcmp(port->name, name) == 0)
             return port;
     return NULL;
 }
 
-// Gives a size to the dimensions of this name that are still free, and says whether there were any.
-static bool fill_dimension(Sizing *sizing, const char *name, int64_t size) {
+static const char *place_name(const Importer *importer, const OnnxPort *port, int axis) {
+    return arena_format(importer->scratch, "%s.%d", port->name, axis);
+}
+
+static const char *dimension_name(const Importer *importer, const OnnxPort *port, int axis) {
+    return port->dimensions[axis] ? port->dimensions[axis] : place_name(importer, port, axis);
+}
+
+// Gives a size, or -1, to the dimensions of this name that are still free, and says whether there
+// were any.
+static bool fill_dimension(Importer *importer, const char *name, int64_t size) {
     bool is_found = false;
-    list_each (port, sizing->declared.inputs) {
+    list_each (port, importer->declared.inputs) {
         for (int i = 0; i < port->rank; i++) {
-            if (port->shape[i] < 0 && port->dimensions[i] &&
-                strcmp(port->dimensions[i], name) == 0) {
+            if (port->shape[i] < 0 && strcmp(dimension_name(importer, port, i), name) == 0) {
                 port->shape[i] = size;
                 is_found = true;
             }
@@ -109,105 +109,165 @@ static bool fill_dimension(Sizing *sizing, const char *name, int64_t size) {
     return is_found;
 }
 
+// The inputs while their sizes are being settled.
+typedef struct {
+    Importer *importer;
+    Map given; // a FixedDimension for each name that has a size or a range
+} Sizing;
+
+static const SizeRange *range_of(const Sizing *sizing, const char *name) {
+    const FixedDimension *given = map_get_named(&sizing->given, name);
+    return given ? given->range : NULL;
+}
+
+static bool are_same_range(const SizeRange *a, const SizeRange *b) {
+    return a && b ? a->min == b->min && a->max == b->max : a == b;
+}
+
 static bool fix_dimension(Sizing *sizing, const FixedDimension *fixed) {
     Error *error = sizing->importer->error;
-    if (fixed->value < 0)
+    if (fixed->value < 0 && !fixed->range)
         return fail(error, "the dimension '%s' cannot be negative", fixed->name);
-    const int64_t *earlier = map_get_named(&sizing->sizes, fixed->name);
+    const FixedDimension *earlier = map_get_named(&sizing->given, fixed->name);
     if (earlier)
-        return *earlier == fixed->value ||
+        return (earlier->value == fixed->value && are_same_range(earlier->range, fixed->range)) ||
                fail(error, "the dimension '%s' is given two sizes", fixed->name);
-    map_put_named(&sizing->sizes, fixed->name, &fixed->value);
-    return fill_dimension(sizing, fixed->name, fixed->value) ||
-           fail_unknown(sizing, "free dimension", fixed->name);
+    map_put_named(&sizing->given, fixed->name, fixed);
+    return fill_dimension(sizing->importer, fixed->name, fixed->value) ||
+           fail_unknown(sizing->importer, "free dimension", fixed->name);
 }
 
 // Inputs may differ in a dimension of one name, as runtimes allow: exporters reuse names freely.
-static bool fix_shape(Sizing *sizing, OnnxPort *port, const int64_t *shape, int rank) {
+static void give_range(Sizing *sizing, OnnxPort *port, int axis, const SizeRange *range) {
+    const Importer *importer = sizing->importer;
+    const SizeRange *earlier = range_of(sizing, dimension_name(importer, port, axis));
+    if (are_same_range(earlier, range))
+        return;
+    if (earlier)
+        port->dimensions[axis] = place_name(importer, port, axis);
+    FixedDimension fixed = {dimension_name(importer, port, axis), -1, range};
+    map_put_named(&sizing->given, fixed.name, arena_copy(importer->scratch, &fixed, sizeof fixed));
+}
+
+static bool fix_shape(Sizing *sizing, OnnxPort *port, const FixedShape *fixed) {
     Arena *scratch = sizing->importer->scratch;
-    bool fits = port->rank < 0 || port->rank == rank;
-    for (int i = 0; fits && i < rank; i++)
-        fits =
-            shape[i] >= 0 && (port->rank < 0 || port->shape[i] < 0 || port->shape[i] == shape[i]);
+    const char *ranges[MAX_RANK] = {0};
+    bool fits = port->rank < 0 || port->rank == fixed->rank;
+    for (int i = 0; i < fixed->rank; i++) {
+        ranges[i] = fixed->ranges[i] ? range_text(scratch, fixed->ranges[i]) : NULL;
+        fits = fits && (fixed->shape[i] >= 0 || ranges[i]) &&
+               (port->rank < 0 || port->shape[i] < 0 || port->shape[i] == fixed->shape[i]);
+    }
     if (!fits)
         return fail(sizing->importer->error, "the shape %s does not fit the input %s",
-                    shape_text(scratch, shape, rank, NULL), port_text(scratch, port));
-    port->rank = rank;
-    memcpy(port->shape, shape, sizeof *shape * (size_t)rank);
+                    shape_text(scratch, fixed->shape, fixed->rank, ranges),
+                    port_text(scratch, port));
+    port->rank = fixed->rank;
+    for (int i = 0; i < fixed->rank; i++) {
+        port->shape[i] = fixed->shape[i];
+        if (fixed->ranges[i])
+            give_range(sizing, port, i, fixed->ranges[i]);
+    }
     return true;
 }
 
 static bool apply_options(Sizing *sizing) {
-    const OnnxOptions *options = sizing->importer->options;
-    list_each (fixed, options->dimensions)
+    Importer *importer = sizing->importer;
+    list_each (fixed, importer->options->dimensions)
         if (!fix_dimension(sizing, fixed))
             return false;
-    list_each (fixed, options->shapes) {
-        OnnxPort *port = find_input(sizing, fixed->input);
+    list_each (fixed, importer->options->shapes) {
+        OnnxPort *port = find_input(importer, fixed->input);
         if (!port)
-            return fail_unknown(sizing, "input", fixed->input);
-        if (!fix_shape(sizing, port, fixed->shape, fixed->rank))
+            return fail_unknown(importer, "input", fixed->input);
+        if (!fix_shape(sizing, port, fixed))
             return false;
     }
-    list_each (constant, options->constants) {
-        OnnxPort *port = find_input(sizing, constant->name);
-        if (port && !fix_shape(sizing, port, constant->shape, constant->rank))
+    list_each (constant, importer->options->constants) {
+        OnnxPort *port = find_input(importer, constant->name);
+        FixedShape fixed = {.rank = constant->rank};
+        memcpy(fixed.shape, constant->shape, sizeof fixed.shape);
+        if (port && !fix_shape(sizing, port, &fixed))
             return false;
     }
-    list_each (port, sizing->declared.inputs)
+    list_each (port, importer->declared.inputs)
         for (int i = 0; i < port->rank; i++)
-            if (port->dimensions[i] && port->shape[i] >= 0)
-                fill_dimension(sizing, port->dimensions[i], port->shape[i]);
+            if (port->dimensions[i] && port->shape[i] >= 0 &&
+                !range_of(sizing, port->dimensions[i]))
+                fill_dimension(importer, port->dimensions[i], port->shape[i]);
     return true;
 }
 
-static void list_free_dimensions(const OnnxPort *port, Map *listed, Text *text) {
+// In the order of the inputs, so that the order of the options does not change what is built. A
+// leading dimension without a range is left out: it is the batch.
+static void list_unfixed(const Sizing *sizing) {
+    Importer *importer = sizing->importer;
+    list_each (port, importer->declared.inputs) {
+        for (int i = 0; i < port->rank; i++) {
+            const char *name = dimension_name(importer, port, i);
+            const SizeRange *range = range_of(sizing, name);
+            if (port->shape[i] < 0 && (range || i > 0) && !dimension_find(importer, name))
+                list_push(importer->scratch, &importer->unfixed, (Unfixed){name, range});
+        }
+    }
+}
+
+static void list_free_dimensions(const Importer *importer, const OnnxPort *port, Map *listed,
+                                 Text *text) {
     if (port->rank < 0)
         text_format(text, "\n  the input '%s' has no declared shape: give it with --shape %s:SIZES",
                     port->name, port->name);
     for (int i = 1; i < port->rank; i++) {
-        const char *name = port->dimensions[i];
-        if (port->shape[i] >= 0 || (name && map_get_named(listed, name)))
+        const Unfixed *unfixed = dimension_find(importer, dimension_name(importer, port, i));
+        if (port->shape[i] >= 0 || unfixed->range || unfixed->is_derived ||
+            !map_visit(listed, unfixed))
             continue;
-        if (!name) {
+        if (port->dimensions[i])
+            text_format(text, "\n  '%s' of the input %s: fix it with --dim %s=SIZE", unfixed->name,
+                        port_text(text->arena, port), unfixed->name);
+        else
             text_format(text, "\n  dimension %d of the input %s: fix it with --shape %s:SIZES", i,
                         port_text(text->arena, port), port->name);
-            continue;
-        }
-        map_put_named(listed, name, port);
-        text_format(text, "\n  '%s' of the input %s: fix it with --dim %s=SIZE", name,
-                    port_text(text->arena, port), name);
     }
 }
 
-static bool settle_free_dimensions(Sizing *sizing) {
-    Arena *scratch = sizing->importer->scratch;
-    Text text = {.arena = scratch};
-    Map listed = {.arena = scratch};
-    list_each (port, sizing->declared.inputs)
-        list_free_dimensions(port, &listed, &text);
-    if (text.size)
-        return fail(sizing->importer->error, "the model has free dimensions:%s",
-                    text_string(&text));
-    list_each (port, sizing->declared.inputs) {
-        if (port->rank == 0 || port->shape[0] >= 0)
+bool check_none_free(const Importer *importer) {
+    Text text = {.arena = importer->scratch};
+    Map listed = {.arena = importer->scratch};
+    list_each (port, importer->declared.inputs)
+        list_free_dimensions(importer, port, &listed, &text);
+    return !text.size ||
+           fail(importer->error,
+                "the model has free dimensions:%s\nany size may also be a range, such as 1..512",
+                text_string(&text));
+}
+
+// Only the model can tell whether a free dimension follows from those that have a range.
+static bool may_derive(const Importer *importer) {
+    bool has_range = false;
+    list_each (unfixed, importer->unfixed)
+        has_range |= unfixed->range != NULL;
+    list_each (port, importer->declared.inputs)
+        has_range &= port->rank >= 0;
+    return has_range;
+}
+
+static void settle_batches(Importer *importer) {
+    list_each (port, importer->declared.inputs) {
+        const char *name = dimension_name(importer, port, 0);
+        if (port->rank == 0 || port->shape[0] >= 0 || dimension_find(importer, name))
             continue;
-        const char *name = port->dimensions[0];
-        note(sizing->importer,
-             name
-                 ? arena_format(
-                       scratch,
-                       "the batch dimension '%s' is taken as 1; change it with --dim %s=SIZE", name,
-                       name)
-                 : arena_format(
-                       scratch,
-                       "the batch dimension of '%s' is taken as 1; change it with --shape %s:SIZES",
-                       port->name, port->name));
-        if (name)
-            fill_dimension(sizing, name, 1);
-        port->shape[0] = 1;
+        if (port->dimensions[0])
+            importer_note(importer,
+                          "the batch dimension '%s' is taken as 1; change it with --dim %s=SIZE",
+                          name, name);
+        else
+            importer_note(
+                importer,
+                "the batch dimension of '%s' is taken as 1; change it with --shape %s:SIZES",
+                port->name, port->name);
+        fill_dimension(importer, name, 1);
     }
-    return true;
 }
 
 static bool check_type(Importer *importer, const Onnx__Declaration *input) {
@@ -225,8 +285,7 @@ static bool check_type(Importer *importer, const Onnx__Declaration *input) {
     return true;
 }
 
-static bool bind_constant(Scope *scope, const Array *given, Type type) {
-    Importer *importer = scope->importer;
+static bool convert_constant(Importer *importer, const Array *given, Type type) {
     Arena *arena = importer->graph->pool->arena;
     Array array = *given;
     array.name = arena_string(arena, given->name);
@@ -238,38 +297,25 @@ static bool bind_constant(Scope *scope, const Array *given, Type type) {
     if (given->type == type)
         array.data = arena_copy(arena, given->data, array_bytes(given));
     else
-        note(importer,
-             arena_format(importer->scratch, "the constant '%s' is converted from %s to %s",
-                          array.name, type_name(given->type), type_name(type)));
-    return scope_define(scope, array.name, importer_constant(importer, &array));
+        importer_note(importer, "the constant '%s' is converted from %s to %s", array.name,
+                      type_name(given->type), type_name(type));
+    list_push(importer->scratch, &importer->constants, array);
+    return true;
 }
 
-static bool add_input(Scope *scope, const OnnxPort *port) {
-    Graph *graph = scope->importer->graph;
-    if (!array_check_shape(port->shape, (size_t)port->rank, scope->importer->error)) {
-        error_prefix(scope->importer->error, "the input '%s'", port->name);
-        return false;
-    }
-    Indices shape = indices_of_numbers(graph->pool, port->shape, port->rank);
-    const char *name = arena_string(graph->pool->arena, port->name);
-    return scope_define(scope, name,
-                        value_of_tensor(graph, graph_add_input(graph, name, port->type, &shape)));
-}
-
-static bool bind_constants(Scope *scope, const Sizing *sizing, const Map *initializers) {
-    list_each (constant, scope->importer->options->constants) {
-        const OnnxPort *port = find_input(sizing, constant->name);
+static bool convert_constants(Importer *importer, const Map *initializers) {
+    list_each (constant, importer->options->constants) {
+        const OnnxPort *port = find_input(importer, constant->name);
         const Onnx__Tensor *stored = map_get_named(initializers, constant->name);
         if (!port && !(stored && type_is_known(stored->data_type)))
-            return fail_unknown(sizing, "input", constant->name);
-        if (!bind_constant(scope, constant, port ? port->type : (Type)stored->data_type))
+            return fail_unknown(importer, "input", constant->name);
+        if (!convert_constant(importer, constant, port ? port->type : (Type)stored->data_type))
             return false;
     }
     return true;
 }
 
-bool import_inputs(Scope *scope) {
-    Importer *importer = scope->importer;
+bool settle_inputs(Importer *importer) {
     const Onnx__Graph *graph = importer->model->graph;
     Map initializers = initializers_by_name(importer->scratch, graph);
     for (size_t i = 0; i < graph->n_inputs; i++)
@@ -277,14 +323,47 @@ bool import_inputs(Scope *scope) {
             !check_type(importer, graph->inputs[i]))
             return false;
 
-    Sizing sizing = {importer,
-                     describe_interface(importer->scratch, importer->model),
-                     {.arena = importer->scratch}};
-    if (!apply_options(&sizing) || !bind_constants(scope, &sizing, &initializers) ||
-        !settle_free_dimensions(&sizing))
+    importer->declared = describe_interface(importer->scratch, importer->model);
+    Sizing sizing = {importer, {.arena = importer->scratch}};
+    if (!apply_options(&sizing) || !convert_constants(importer, &initializers))
         return false;
-    list_each (port, sizing.declared.inputs)
-        if (!arrays_find(&importer->options->constants, port->name) && !add_input(scope, port))
+    list_unfixed(&sizing);
+    if (!may_derive(importer) && !check_none_free(importer))
+        return false;
+    settle_batches(importer);
+    return true;
+}
+
+static bool add_input(Scope *scope, const OnnxPort *port) {
+    Importer *importer = scope->importer;
+    Graph *graph = importer->graph;
+    Indices shape = {0};
+    int64_t largest[MAX_RANK];
+    for (int i = 0; i < port->rank; i++) {
+        indices_push(&shape,
+                     port->shape[i] >= 0
+                         ? index_constant(graph->pool, port->shape[i])
+                         : dimension_find(importer, dimension_name(importer, port, i))->value);
+        largest[i] = shape.at[i]->max;
+    }
+    if (!array_check_shape(largest, (size_t)port->rank, importer->error)) {
+        error_prefix(importer->error, "the input '%s'", port->name);
+        return false;
+    }
+    const char *name = arena_string(graph->pool->arena, port->name);
+    return scope_define(scope, name,
+                        value_of_tensor(graph, graph_add_input(graph, name, port->type, &shape)));
+}
+
+bool import_inputs(Scope *scope) {
+    Importer *importer = scope->importer;
+    if (!dimensions_create(importer))
+        return false;
+    list_each (constant, importer->constants)
+        if (!scope_define(scope, constant->name, importer_constant(importer, constant)))
+            return false;
+    list_each (port, importer->declared.inputs)
+        if (!arrays_find(&importer->constants, port->name) && !add_input(scope, port))
             return false;
     return true;
 }

@@ -3,6 +3,7 @@
 #include "compute/evaluate.h"
 
 #include <assert.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,6 +11,18 @@ Graph *graph_create(Pool *pool) {
     Graph *graph = arena_new(pool->arena, Graph);
     graph->pool = pool;
     return graph;
+}
+
+const Index *graph_add_dimension(Graph *graph, const char *name, int64_t min, int64_t max,
+                                 const int64_t *typical, int typical_count) {
+    assert(graph->dimensions.count < MAX_DIMENSIONS && typical_count <= MAX_TYPICAL);
+    Dimension details = {.slot = graph->dimensions.count, .typical_count = typical_count};
+    for (int i = 0; i < typical_count; i++)
+        details.typical[i] = typical[i];
+    const Index *dimension = index_dimension(graph->pool, name, min, max, &details);
+    list_push(graph->pool->arena, &graph->dimensions, dimension);
+    graph->typical[details.slot] = size_typical(dimension);
+    return dimension;
 }
 
 Tensor *graph_add_input(Graph *graph, const char *name, Type type, const Indices *shape) {
@@ -27,10 +40,28 @@ Tensor *graph_add_constant(Graph *graph, const char *name, Type type, const Indi
     return tensor;
 }
 
+static bool uses_dimensions(const Stage *stage) {
+    const Index *by_slot[MAX_DIMENSIONS] = {0};
+    Arena *scratch = arena_create();
+    indices_dimensions(&stage->axes, by_slot);
+    ExprList nodes = stage_nodes(scratch, stage);
+    list_each (node, nodes) {
+        if ((*node)->index)
+            index_dimensions((*node)->index, by_slot);
+        if ((*node)->indices)
+            indices_dimensions((*node)->indices, by_slot);
+    }
+    arena_destroy(scratch);
+    for (int slot = 0; slot < MAX_DIMENSIONS; slot++)
+        if (by_slot[slot])
+            return true;
+    return false;
+}
+
 Tensor *graph_add_stage(Graph *graph, Stage *stage) {
     Arena *arena = graph->pool->arena;
     TensorList inputs = stage_inputs(arena, stage);
-    stage->output->is_constant = true;
+    stage->output->is_constant = !graph->dimensions.count || !uses_dimensions(stage);
     list_each (input, inputs)
         stage->output->is_constant &= (*input)->is_constant;
     list_push(arena, &graph->stages, stage);
@@ -154,6 +185,11 @@ static void print_ports(Text *text, const char *role, const PortList *ports) {
 }
 
 void graph_print(Text *text, const Graph *graph) {
+    list_each (dimension, graph->dimensions)
+        text_format(text, "dimension %s: %" PRId64 "..%" PRId64 "\n", (*dimension)->name,
+                    (*dimension)->min, (*dimension)->max);
+    list_each (requirement, graph->requirements)
+        text_format(text, "requirement: %s\n", requirement->message);
     print_ports(text, "input", &graph->inputs);
     list_each (stage, graph->stages) {
         text_format(text, "%s: ", (*stage)->operator_name);

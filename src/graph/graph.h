@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "compute/stage.h"
+#include "index/dimension.h"
 
 // An input or output of the model: dense, row-major, in the caller's memory.
 typedef struct {
@@ -13,28 +14,44 @@ typedef struct {
 
 typedef List(Port) PortList;
 
+// What the model needs of its run-time dimensions, and their ranges do not promise.
+typedef struct {
+    const Index *condition; // a size: it holds where it is zero or more
+    const char *message;    // "node 'add' (Add) needs past + seq <= 1024"; users' text
+} Requirement;
+
 typedef struct {
     Pool *pool; // owns the graph and everything in it
     PortList inputs;
     PortList outputs; // any tensor: an input, a constant or the same one twice will do
     StageList stages; // producers first
+
+    // Run-time dimensions, by slot. Each stands alone in the shape of at least one input; the other
+    // entries of the ports' shapes may be any sizes.
+    IndexList dimensions;
+    List(Requirement) requirements;
+    int64_t typical[MAX_DIMENSIONS]; // values that meet the requirements
 } Graph;
 
 Graph *graph_create(Pool *pool);
+const Index *graph_add_dimension(Graph *graph, const char *name, int64_t min, int64_t max,
+                                 const int64_t *typical, int typical_count);
 Tensor *graph_add_input(Graph *graph, const char *name, Type type, const Indices *shape);
 
 // `data` is not copied. It must be aligned for its type and live as long as the pool.
 Tensor *graph_add_constant(Graph *graph, const char *name, Type type, const Indices *shape,
                            const void *data);
 
-// Appends a stage and returns its output, which `is_constant` if all that the stage reads is.
+// Appends a stage and returns its output, which `is_constant` if all that the stage reads is and
+// no run-time dimension has a part in it.
 Tensor *graph_add_stage(Graph *graph, Stage *stage);
 void graph_add_output(Graph *graph, const char *name, Tensor *tensor);
 
 // Gives a tensor that `is_constant` its `data`, evaluating what it depends on.
 bool graph_fold(Graph *graph, Tensor *tensor, Error *error);
 
-// Runs the reference evaluator. The buffers follow the order of the ports.
+// Runs the reference evaluator on a graph without run-time dimensions. The buffers follow the order
+// of the ports.
 bool graph_evaluate(const Graph *graph, const void *const *inputs, void *const *outputs,
                     Error *error);
 

@@ -15,14 +15,14 @@ static Tensor *split_heads(Node *node, Tensor *x, const char *attribute) {
     require_rank(node, x, 3, 4);
     int64_t heads = node_int(node, attribute, 0);
     if (rank_of(x) == 4) {
-        require(node, heads == 0 || heads == size_of(x, HEAD), "'%s' does not match the shape %s",
-                attribute, node_shape_text(node, &x->shape));
+        require(node, heads == 0 || heads == size_of(node, x, HEAD),
+                "'%s' does not match the shape %s", attribute, node_shape_text(node, &x->shape));
         return x;
     }
-    require(node, heads >= 1 && heads <= MAX_WINDOW && size_of(x, 2) % heads == 0,
-            "'%s' does not divide the %" PRId64 " features", attribute, size_of(x, 2));
+    require(node, heads >= 1 && heads <= MAX_WINDOW && size_of(node, x, 2) % heads == 0,
+            "'%s' does not divide the %" PRId64 " features", attribute, size_of(node, x, 2));
     Indices shape = INDICES(x->shape.at[0], x->shape.at[1], fixed(node, heads),
-                            fixed(node, size_of(x, 2) / heads));
+                            fixed(node, size_of(node, x, 2) / heads));
     return build_transpose(node, build_reshape(node, x, &shape), swap_head_and_token);
 }
 
@@ -44,7 +44,7 @@ static Tensor *cached_heads(Node *node, int i, const Tensor *queries) {
         x = build_concat(node, (Tensor *[]){node_input(node, i + 3), x}, 2, TOKEN);
     }
     node_typed_output(node, i, x, node->inputs.at[i].type);
-    int64_t heads = size_of(x, HEAD), wanted = size_of(queries, HEAD);
+    int64_t heads = size_of(node, x, HEAD), wanted = size_of(node, queries, HEAD);
     require(node,
             x->shape.at[BATCH] == queries->shape.at[BATCH] && heads && wanted &&
                 wanted % heads == 0,
@@ -67,7 +67,8 @@ static Tensor *mask_bias(Node *node, Tensor *mask, const Tensor *scores) {
     Pool *pool = node->pool;
     require_rank(node, mask, 1, 4);
     int last = rank_of(mask) - 1;
-    require(node, size_of(mask, last) <= size_of(scores, 3), "the mask is longer than the keys");
+    require(node, size_of(node, mask, last) <= size_of(node, scores, 3),
+            "the mask is longer than the keys");
     Indices shape = replaced(&mask->shape, last, scores->shape.at[3]);
     Indices axes = build_axes(node, &shape);
     const Expr *entry = load(node, mask, &axes);
@@ -144,7 +145,7 @@ static void define_attention(Node *node) {
             "it has only one of the past keys and values");
     Tensor *queries = split_heads(node, node_float_input(node, 0), "q_num_heads");
     Tensor *keys = cached_heads(node, 1, queries), *values = cached_heads(node, 2, queries);
-    double usual = 1 / sqrt((double)size_of(queries, FEATURE));
+    double usual = 1 / sqrt((double)size_of(node, queries, FEATURE));
     double scale = node_has(node, "scale") ? node_float(node, "scale", 0) : usual;
 
     Tensor *steps[4]; // what 'qk_matmul_output_mode' chooses from
@@ -178,7 +179,8 @@ static Tensor *angle_table(Node *node, int i, const Tensor *pairs) {
 
 static void define_rotary_embedding(Node *node) {
     Tensor *x = split_heads(node, node_float_input(node, 0), "num_heads");
-    int64_t features = size_of(x, FEATURE), rotated = node_int(node, "rotary_embedding_dim", 0);
+    int64_t features = size_of(node, x, FEATURE),
+            rotated = node_int(node, "rotary_embedding_dim", 0);
     rotated = rotated ? rotated : features;
     require(node, rotated >= 0 && rotated <= features && rotated % 2 == 0,
             "%" PRId64 " of %" PRId64 " features cannot be rotated", rotated, features);

@@ -111,7 +111,7 @@ static void define_one_hot(Node *node) {
 static void cosine_window(Node *node, double a0, double a1, double a2) {
     Indices shape = node_sizes(node, node_scalar_input(node, 0));
     Type type = node_type(node, "output_datatype", TYPE_F32);
-    double period = (double)index_value(shape.at[0]) - !node_flag(node, "periodic", true);
+    double period = (double)node_fixed(node, shape.at[0]) - !node_flag(node, "periodic", true);
     Indices axes = build_axes(node, &shape);
     const Expr *n = cast(node, TYPE_F64, expr_index(node->pool, axes.at[0]));
     const Expr *first = unary(node, OP_COS, with(node, OP_MUL, n, 2 * M_PI / period));

@@ -114,7 +114,8 @@ static int scanned_axis(Node *node, int i, int count) {
 static Value scanned_slice(Node *node, int i, int count, int64_t step, int64_t length) {
     int axis = scanned_axis(node, i, count);
     Value slice = node->inputs.at[node->inputs.count - count + i];
-    require(node, size_of(slice.tensor, axis) == length, "its scanned inputs differ in length");
+    require(node, size_of(node, slice.tensor, axis) == length,
+            "its scanned inputs differ in length");
     bool reversed = scan_setting(node, "scan_input_directions", i, count);
     slice.tensor = build_take(node, slice.tensor, axis, reversed ? length - 1 - step : step);
     return slice;
@@ -126,7 +127,7 @@ static void define_scan(Node *node) {
     require(node, given >= 1 && given <= node->inputs.count, "'num_scan_inputs' is out of range");
     int scanned = (int)given;
     Unrolling loop = start_unrolling(node, 0, node->inputs.count - scanned);
-    int64_t length = size_of(node_input(node, loop.carried), scanned_axis(node, 0, scanned));
+    int64_t length = size_of(node, node_input(node, loop.carried), scanned_axis(node, 0, scanned));
     for (int64_t step = 0; step < length; step++) {
         ValueList inputs = {0};
         push_carried(node, &loop, &inputs);

@@ -15,9 +15,9 @@ static Tensor *convolve(Node *node, Tensor *x, Tensor *weights, const Window *wi
         return build_stage(node, &axes, zero);
 
     const Index *channel = index_axis(pool, "c", weights->shape.at[1]);
-    const Index *group = index_over(pool, axes.at[1], size_of(weights, 0) / groups);
+    const Index *group = index_over(pool, axes.at[1], size_of(node, weights, 0) / groups);
     Indices in_x = window_position(node, window, &axes, &taps);
-    in_x.at[1] = index_add(pool, index_times(pool, group, size_of(weights, 1)), channel);
+    in_x.at[1] = index_add(pool, index_times(pool, group, size_of(node, weights, 1)), channel);
     Indices over = inserted(&taps, 0, channel), in_weights = inserted(&over, 0, axes.at[1]);
     const Expr *product =
         binary(node, OP_MUL, load(node, x, &in_x), load(node, weights, &in_weights));
@@ -28,7 +28,7 @@ static Tensor *convolve(Node *node, Tensor *x, Tensor *weights, const Window *wi
 // Axis 0 of the weights is the one that is split into groups.
 static int64_t read_groups(Node *node, const Tensor *weights) {
     int64_t groups = node_int(node, "group", 1);
-    require(node, groups >= 1 && groups <= MAX_WINDOW && size_of(weights, 0) % groups == 0,
+    require(node, groups >= 1 && groups <= MAX_WINDOW && size_of(node, weights, 0) % groups == 0,
             "weights of shape %s do not make %" PRId64 " groups",
             node_shape_text(node, &weights->shape), groups);
     return groups;
@@ -36,7 +36,7 @@ static int64_t read_groups(Node *node, const Tensor *weights) {
 
 static void require_channels(Node *node, const Tensor *x, const Tensor *weights, int64_t channels) {
     require_type(node, weights, x->type);
-    require(node, size_of(x, 1) == channels,
+    require(node, size_of(node, x, 1) == channels,
             "the input has shape %s, but the weights need %" PRId64 " channels",
             node_shape_text(node, &x->shape), channels);
 }
@@ -44,7 +44,7 @@ static void require_channels(Node *node, const Tensor *x, const Tensor *weights,
 Tensor *build_convolution(Node *node, Tensor *x, Tensor *weights) {
     Window window = window_read(node, x, weights);
     int64_t groups = read_groups(node, weights);
-    require_channels(node, x, weights, groups * size_of(weights, 1));
+    require_channels(node, x, weights, groups * size_of(node, weights, 1));
     window_slide(node, &window, false);
     return convolve(node, x, weights, &window, groups);
 }
@@ -66,9 +66,10 @@ static void size_transposed(Node *node, Window *window) {
     require(node, !sizes.count || sizes.count == window->rank || sizes.count == window->rank + 2,
             "'output_shape' has %d entries, but needs %d", sizes.count, window->rank);
     for (int i = 0; i < window->rank; i++) {
-        int64_t input = index_value(window->input.at[i]), stride = window->stride[i];
+        int64_t input = node_fixed(node, window->input.at[i]), stride = window->stride[i];
         int64_t full = (input - 1) * stride + window_span(window, i) + extra[i];
-        int64_t size = full - index_value(window->before.at[i]) - index_value(window->after.at[i]);
+        int64_t size =
+            full - node_fixed(node, window->before.at[i]) - node_fixed(node, window->after.at[i]);
         if (sizes.count || window->auto_pad >= AUTO_PAD_UPPER) {
             size = sizes.count ? sizes.at[sizes.count - window->rank + i] : input * stride;
             require(node, size >= 0 && size <= MAX_ELEMENTS, "an output size is out of range");
@@ -85,8 +86,8 @@ static void size_transposed(Node *node, Window *window) {
 static Window phase_window(Node *node, const Window *window) {
     Window phases = *window;
     for (int i = 0; i < window->rank; i++) {
-        int64_t stride = window->stride[i], cut = index_value(window->before.at[i]);
-        int64_t end = ceil_div(cut + index_value(window->output.at[i]), stride);
+        int64_t stride = window->stride[i], cut = node_fixed(node, window->before.at[i]);
+        int64_t end = ceil_div(cut + node_fixed(node, window->output.at[i]), stride);
         phases.kernel[i] = ceil_div(window_span(window, i), stride);
         phases.stride[i] = phases.dilation[i] = 1;
         phases.before.at[i] = fixed(node, phases.kernel[i] - 1 - cut / stride);
@@ -103,7 +104,7 @@ static Tensor *phase_weights(Node *node, Tensor *weights, const Window *window,
     Indices parts = INDICES(fixed(node, groups), weights->shape.at[1]);
     append_range(&parts, &strides, 0, window->rank);
     require_valid_shape(node, &parts);
-    int64_t group_inputs = size_of(weights, 0) / groups;
+    int64_t group_inputs = size_of(node, weights, 0) / groups;
     Indices shape = INDICES(indices_product(pool, &parts), fixed(node, group_inputs));
     for (int i = 0; i < window->rank; i++)
         indices_push(&shape, fixed(node, phases->kernel[i]));
@@ -134,7 +135,7 @@ static Tensor *interleave_phases(Node *node, Tensor *phased, const Window *windo
     for (int i = 0; i < window->rank; i++) {
         int64_t stride = window->stride[i];
         const Index *at =
-            index_plus(pool, axes.at[i + 2], index_value(window->before.at[i]) % stride);
+            index_plus(pool, axes.at[i + 2], node_fixed(node, window->before.at[i]) % stride);
         position.at[1] = index_add(pool, index_times(pool, position.at[1], stride),
                                    index_modulo(pool, at, stride));
         position.at[i + 2] = index_over(pool, at, stride);
@@ -146,11 +147,11 @@ static void define_conv_transpose(Node *node) {
     Tensor *x = node_float_input(node, 0), *weights = node_input(node, 1);
     Window window = window_read(node, x, weights);
     int64_t groups = read_groups(node, weights);
-    require_channels(node, x, weights, size_of(weights, 0));
+    require_channels(node, x, weights, size_of(node, weights, 0));
     require(node, !is_empty(weights), "the weights are empty");
     size_transposed(node, &window);
     Indices shape =
-        window_shape(&window, x->shape.at[0], fixed(node, groups * size_of(weights, 1)));
+        window_shape(&window, x->shape.at[0], fixed(node, groups * size_of(node, weights, 1)));
     require_valid_shape(node, &shape);
 
     Window phases = phase_window(node, &window);

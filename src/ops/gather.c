@@ -38,7 +38,7 @@ Tensor *build_gather(Node *node, Tensor *data, Tensor *indices, int axis) {
         return build_stage(node, &axes, expr_number(pool, data->type, 0));
 
     int64_t first, step;
-    bool is_view = find_progression(node, indices, size_of(data, axis), &first, &step);
+    bool is_view = find_progression(node, indices, size_of(node, data, axis), &first, &step);
     const Index *at = index_axis(pool, "g", data->shape.at[axis]);
     if (is_view) {
         const Index *rank = indices_flatten(pool, &which, &indices->shape);
@@ -92,7 +92,7 @@ static Addressing address_elements(Node *node, Tensor *data, Tensor *indices, in
             look_up_next(node, &way, data->shape.at[i], load(node, indices, &way.axes));
             continue;
         }
-        require(node, size_of(indices, i) <= size_of(data, i),
+        require(node, size_of(node, indices, i) <= size_of(node, data, i),
                 "the indices are larger than the data along axis %d", i);
         indices_push(&way.position, way.axes.at[i]);
     }
@@ -102,7 +102,7 @@ static Addressing address_elements(Node *node, Tensor *data, Tensor *indices, in
 static Addressing address_tuples(Node *node, Tensor *data, Tensor *indices, int64_t batch) {
     require_rank(node, indices, 1, MAX_RANK);
     int outer = rank_of(indices) - 1;
-    int64_t length = size_of(indices, outer);
+    int64_t length = size_of(node, indices, outer);
     require(node, batch >= 0 && batch <= outer && batch + length <= rank_of(data),
             "indices of shape %s do not fit data of shape %s",
             node_shape_text(node, &indices->shape), node_shape_text(node, &data->shape));
@@ -245,8 +245,8 @@ static void define_nonzero(Node *node) {
     require_rank(node, x, 1, MAX_RANK);
     Tensor *rest = build_unsqueeze(node, nonzero_offsets(node, x), 0);
     for (int i = rank_of(x) - 1; i >= 0; i--) {
-        rows[i] = build_with(node, OP_REM, rest, (double)size_of(x, i));
-        rest = build_with(node, OP_DIV, rest, (double)size_of(x, i));
+        rows[i] = build_with(node, OP_REM, rest, (double)size_of(node, x, i));
+        rest = build_with(node, OP_DIV, rest, (double)size_of(node, x, i));
     }
     node_output(node, 0, build_concat(node, rows, rank_of(x), 0));
 }

@@ -13,6 +13,12 @@ void node_refuse(Node *node, const char *format, ...) {
     longjmp(node->refusal, 1);
 }
 
+int64_t node_fixed(Node *node, const Index *size) {
+    require(node, size->min == size->max,
+            "it cannot take a size that is left to run time; fix it with --dim NAME=SIZE");
+    return size->min;
+}
+
 bool node_has_input(const Node *node, int i) {
     return i < node->inputs.count && (node->inputs.at[i].tensor || node->inputs.at[i].is_sequence);
 }

@@ -39,9 +39,11 @@ static inline bool is_empty(const Tensor *tensor) {
     return tensor_elements(tensor) == 0;
 }
 
-// For rules that need a dimension as a number. The others use `tensor->shape` itself.
-static inline int64_t size_of(const Tensor *tensor, int axis) {
-    return index_value(tensor->shape.at[axis]);
+// For rules that need a size as a number: they refuse one that is left to run time.
+int64_t node_fixed(Node *node, const Index *size);
+
+static inline int64_t size_of(Node *node, const Tensor *tensor, int axis) {
+    return node_fixed(node, tensor->shape.at[axis]);
 }
 
 static inline Type computed_type(Type type) {

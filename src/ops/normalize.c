@@ -134,10 +134,10 @@ static void define_group_normalization(Node *node) {
     Tensor *x = stashed_input(node);
     require_rank(node, x, 2, MAX_RANK - 1);
     int64_t groups = node_int(node, "num_groups", 0);
-    require(node, groups >= 1 && groups <= MAX_WINDOW && size_of(x, 1) % groups == 0,
-            "%" PRId64 " channels do not make %" PRId64 " groups", size_of(x, 1), groups);
+    require(node, groups >= 1 && groups <= MAX_WINDOW && size_of(node, x, 1) % groups == 0,
+            "%" PRId64 " channels do not make %" PRId64 " groups", size_of(node, x, 1), groups);
     Indices shape = inserted(&x->shape, 1, fixed(node, groups));
-    shape.at[2] = fixed(node, size_of(x, 1) / groups);
+    shape.at[2] = fixed(node, size_of(node, x, 1) / groups);
     Tensor *y =
         standardize(node, build_reshape(node, x, &shape), axes_between(2, rank_of(x) + 1)).result;
     // Opset 18 has one scale for each group, and opset 21 one for each channel.

@@ -174,7 +174,7 @@ static void define_recurrent(Node *node, const Cell *cell) {
     int directions = way == BOTH ? 2 : 1;
     Tensor *x = time_major(node, node_float_input(node, IN_X));
     require_rank(node, node_input(node, IN_RECURRENCE), 3, 3);
-    int64_t size = size_of(node_input(node, IN_RECURRENCE), 2), steps = size_of(x, 0);
+    int64_t size = size_of(node, node_input(node, IN_RECURRENCE), 2), steps = size_of(node, x, 0);
     require(node, node_int(node, "hidden_size", size) == size,
             "'hidden_size' does not match the weights");
     require(node, steps >= 1 && steps <= MAX_STEPS,

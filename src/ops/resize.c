@@ -183,9 +183,9 @@ static Tensor *resize(Node *node, Tensor *x, const Method *method, const Stretch
     return x;
 }
 
-static void keep_sizes(const Tensor *x, Stretch *stretches) {
+static void keep_sizes(Node *node, const Tensor *x, Stretch *stretches) {
     for (int i = 0; i < rank_of(x); i++)
-        stretches[i] = (Stretch){size_of(x, i), size_of(x, i), 1, 0, 1};
+        stretches[i] = (Stretch){size_of(node, x, i), size_of(node, x, i), 1, 0, 1};
 }
 
 static void set_size(Node *node, Stretch *axis, double size, float scale) {
@@ -258,7 +258,7 @@ static void define_upsample(Node *node) {
         .rounding = AWAY_FROM_SCALE,
     };
     Stretch stretches[MAX_RANK];
-    keep_sizes(x, stretches);
+    keep_sizes(node, x, stretches);
     Reals scales =
         node->opset < 9 ? node_floats(node, "scales") : node_reals(node, node_input(node, 1));
     stretch_by_scales(node, stretches, node_axes_or_all(node, (Integers){0}, rank_of(x)), scales);
@@ -275,7 +275,7 @@ static void define_resize(Node *node) {
     Integers axes = node_axes_or_all(node, node_ints(node, "axes"), rank_of(x));
     int policy = node_choice(node, "keep_aspect_ratio_policy", "stretch, not_larger, not_smaller");
     Stretch stretches[MAX_RANK];
-    keep_sizes(x, stretches);
+    keep_sizes(node, x, stretches);
     if (method.transform == TF_CROP)
         read_crop(node, stretches, axes);
     Reals scales = node_reals(node, node_optional(node, 2));

@@ -62,7 +62,7 @@ static void define_grid_sample(Node *node) {
     Indices axes = build_axes(node, &shape), position = axes, over = {0};
     const Expr *weight = expr_number(pool, grid->type, 1), *sources[MAX_RANK];
     for (int i = 2; i < rank; i++) {
-        Taps taps = taps_along(node, grid, i - 2, (double)size_of(x, i), is_nearest);
+        Taps taps = taps_along(node, grid, i - 2, (double)size_of(node, x, i), is_nearest);
         indices_push(&over, index_axis(pool, "k", taps.weights->shape.at[rank - 1]));
         Indices entry = without(&axes, 1);
         indices_push(&entry, over.at[i - 2]);

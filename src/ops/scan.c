@@ -102,8 +102,8 @@ static void define_top_k(Node *node) {
     int axis = node_axis(node, node_int(node, "axis", -1), rank_of(x));
     int64_t k =
         node->opset < 10 ? node_int(node, "k", -1) : node_integer(node, node_input(node, 1));
-    require(node, k >= 0 && k <= size_of(x, axis),
-            "k is %" PRId64 ", but the axis has %" PRId64 " elements", k, size_of(x, axis));
+    require(node, k >= 0 && k <= size_of(node, x, axis),
+            "k is %" PRId64 ", but the axis has %" PRId64 " elements", k, size_of(node, x, axis));
     node_flag(node, "sorted", true); // sorted is one of the orders allowed without it
     Tensor *rounds = rank_rounds(node, build_map(node, sort_key, x), axis, k);
     Tensor *places = build_cast(node, build_take(node, rounds, rank_of(x), 1), TYPE_I64);

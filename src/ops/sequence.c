@@ -80,7 +80,8 @@ static void define_split(Node *node) {
     bool keeps_axis = node_flag(node, "keepdims", true) || split;
     bool is_listed = split && rank_of(split) > 0;
     Integers lengths = node_integers(node, split);
-    int64_t size = size_of(x, axis), start = 0, each = split && !is_listed ? lengths.at[0] : 1;
+    int64_t size = size_of(node, x, axis), start = 0,
+            each = split && !is_listed ? lengths.at[0] : 1;
     require(node, each > 0, "the parts' length must be positive");
     node->outputs[0].is_sequence = true;
     for (int i = 0; is_listed ? i < lengths.count : start < size; i++) {

@@ -9,7 +9,7 @@
 static Tensor *tensor_of_sizes(Node *node, const Indices *sizes, const Indices *shape) {
     int64_t *values = arena_array(node->pool->arena, int64_t, sizes->count);
     for (int i = 0; i < sizes->count; i++)
-        values[i] = index_value(sizes->at[i]);
+        values[i] = node_fixed(node, sizes->at[i]);
     return build_constant(node, TYPE_I64, shape, values);
 }
 

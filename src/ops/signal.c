@@ -25,11 +25,11 @@ static Tensor *fourier_table(Node *node, int64_t length, const Indices *shape) {
 // The last axis of x holds a real number, or a real and an imaginary one.
 static Tensor *transform(Node *node, Tensor *x, int axis, int64_t length, bool is_onesided) {
     int last = rank_of(x) - 1;
-    require(node, size_of(x, last) == 1 || size_of(x, last) == 2,
+    require(node, size_of(node, x, last) == 1 || size_of(node, x, last) == 2,
             "the last axis must be 1 or 2 long");
     require(node, length >= 1 && length <= MAX_LENGTH,
             "the length %" PRId64 " is not supported; the limit is %d", length, MAX_LENGTH);
-    Indices sizes = INDICES(fixed(node, min_of(size_of(x, axis), length)), x->shape.at[last],
+    Indices sizes = INDICES(fixed(node, min_of(size_of(node, x, axis), length)), x->shape.at[last],
                             fixed(node, is_onesided ? length / 2 + 1 : length), fixed(node, 2));
     Tensor *table = build_cast(node, fourier_table(node, length, &sizes), x->type);
 
@@ -54,7 +54,7 @@ static void define_dft(Node *node) {
     require(node, axis < rank_of(x) - 1, "the last axis holds the parts of each number");
     require(node, !node_flag(node, "inverse", false), "the attribute 'inverse' is not supported");
     int64_t length =
-        node_has_input(node, 1) ? node_integer(node, node_input(node, 1)) : size_of(x, axis);
+        node_has_input(node, 1) ? node_integer(node, node_input(node, 1)) : size_of(node, x, axis);
     node_output(node, 0, transform(node, x, axis, length, node_flag(node, "onesided", false)));
 }
 
@@ -64,7 +64,7 @@ static void define_stft(Node *node) {
     require_rank(node, x, 2, 3);
     if (rank_of(x) == 2) // as PyTorch exports a real signal
         x = build_unsqueeze(node, x, 2);
-    int64_t step = node_integer(node, node_input(node, 1)), samples = size_of(x, 1);
+    int64_t step = node_integer(node, node_input(node, 1)), samples = size_of(node, x, 1);
     int64_t length = window ? tensor_elements(window) : samples;
     if (node_has_input(node, 3))
         length = node_integer(node, node_input(node, 3));

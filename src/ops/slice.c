@@ -12,7 +12,7 @@ static int64_t clamped(int64_t value, int64_t low, int64_t high) {
 static Tensor *slice_axis(Node *node, Tensor *x, int axis, int64_t start, int64_t end,
                           int64_t step) {
     require(node, step != 0, "a step is zero");
-    int64_t size = size_of(x, axis);
+    int64_t size = size_of(node, x, axis);
     if (size == 0)
         return x;
     step = clamped(step, -size, size);
@@ -47,7 +47,7 @@ static void define_split(Node *node) {
     Tensor *x = node_input(node, 0);
     int axis = node_axis(node, node_int(node, "axis", 0), rank_of(x));
     int count = node->output_names.count;
-    int64_t size = size_of(x, axis), start = 0;
+    int64_t size = size_of(node, x, axis), start = 0;
     Integers lengths = node_moved_ints(node, "split", 1, 13);
     require(node,
             node_int(node, "num_outputs", count) == count &&
@@ -99,7 +99,8 @@ static const Index *padded_source(Node *node, PadMode mode, const Index *at, con
 // Negative amounts cut the tensor first, so that a border repeats only what is left.
 static Tensor *cut(Node *node, Tensor *x, int64_t *before, int64_t *after) {
     for (int i = 0; i < rank_of(x); i++) {
-        int64_t start = -min_of(before[i], 0), count = size_of(x, i) - start + min_of(after[i], 0);
+        int64_t start = -min_of(before[i], 0),
+                count = size_of(node, x, i) - start + min_of(after[i], 0);
         require(node, count >= 0, "it removes more than all of axis %d", i);
         x = build_slice(node, x, i, start, count, 1);
         before[i] = max_of(before[i], 0);
@@ -167,7 +168,7 @@ static void define_center_crop_pad(Node *node) {
     int64_t before[MAX_RANK] = {0}, after[MAX_RANK] = {0};
     for (int i = 0; i < axes.count; i++) {
         int axis = (int)axes.at[i];
-        int64_t growth = index_value(sizes.at[i]) - size_of(x, axis);
+        int64_t growth = node_fixed(node, sizes.at[i]) - size_of(node, x, axis);
         before[axis] = growth / 2;
         after[axis] = growth - growth / 2;
     }

@@ -113,5 +113,5 @@ Tensor *build_stack(Node *node, Tensor **parts, int count, int axis) {
 }
 
 Tensor *build_flip(Node *node, Tensor *x, int axis) {
-    return build_slice(node, x, axis, size_of(x, axis) - 1, size_of(x, axis), -1);
+    return build_slice(node, x, axis, size_of(node, x, axis) - 1, size_of(node, x, axis), -1);
 }

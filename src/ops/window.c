@@ -21,7 +21,7 @@ static void read_kernel(Node *node, Window *window, const Tensor *weights) {
     }
     require_rank(node, weights, window->rank + 2, window->rank + 2);
     for (int i = 0; i < window->rank; i++) {
-        int64_t size = size_of(weights, i + 2);
+        int64_t size = size_of(node, weights, i + 2);
         require(node, !node_has(node, "kernel_shape") || size == window->kernel[i],
                 "'kernel_shape' does not match weights of shape %s",
                 node_shape_text(node, &weights->shape));

@@ -1,5 +1,6 @@
 // Lays the intermediate tensors out in one workspace. Each takes the lowest gap that is free when
-// it is first written, so a model keeps returning to the same few cache lines.
+// it is first written, so a model keeps returning to the same few cache lines. A tensor keeps
+// its place at every size, and has the room that it needs at the largest.
 #include "base/number.h"
 #include "passes/passes.h"
 
@@ -32,7 +33,8 @@ static Slot *slot_of(Map *slots, const Tensor *tensor) {
 
 static void place_ports(Map *slots, const PortList *ports, Home home) {
     for (int i = 0; i < ports->count; i++)
-        slot_of(slots, ports->at[i].tensor)->place = (Place){home, i, 0, ports->at[i].tensor};
+        slot_of(slots, ports->at[i].tensor)->place =
+            (Place){home, i, .tensor = ports->at[i].tensor};
 }
 
 // `live` is in the order of offsets.
@@ -51,6 +53,18 @@ static void allocate(Arena *arena, Slots *live, Slot *slot, int call) {
     list_push(arena, live, slot);
     memmove(live->at + next + 1, live->at + next, (size_t)(kept - next) * sizeof(Slot *));
     live->at[next] = slot;
+}
+
+static Place place_in(Pool *pool, const Slot *slot, const Tensor *tensor) {
+    Place place = slot->place;
+    if (!tensor->whole)
+        return place;
+    const Index *bytes = index_times(pool, tensor->offset, (int64_t)type_size(tensor->type));
+    if (index_is_constant(bytes))
+        place.offset += (size_t)bytes->constant;
+    else
+        place.shift = bytes;
+    return place;
 }
 
 void place_tensors(Plan *plan, const TensorList *arguments) {
@@ -74,8 +88,7 @@ void place_tensors(Plan *plan, const TensorList *arguments) {
                     plan->workspace_bytes = slot->place.offset + slot->bytes;
             }
             Place *place = j + 1 < arguments[i].count ? &call->inputs[j] : &call->output;
-            *place = slot->place;
-            place->offset += (size_t)tensor->offset * type_size(tensor->type);
+            *place = place_in(plan->graph->pool, slot, tensor);
         }
     }
     arena_destroy(slots.arena);

@@ -70,6 +70,11 @@ static void print_place(Text *text, const Place *place) {
         text_format(text, "%s%d", place->home == HOME_INPUT ? "input" : "output", place->port);
     if (place->offset)
         text_format(text, "+%zu", place->offset);
+    if (place->shift) {
+        text_add(text, "+(");
+        index_print(text, place->shift);
+        text_add(text, ")");
+    }
 }
 
 void plan_print(Text *text, const Plan *plan) {

@@ -10,7 +10,8 @@ typedef enum { HOME_INPUT, HOME_OUTPUT, HOME_WORKSPACE, HOME_CONSTANT } Home;
 typedef struct {
     Home home;
     int port;             // INPUT, OUTPUT
-    size_t offset;        // bytes into the port's buffer or the workspace
+    size_t offset;        // bytes into the port's buffer or the workspace...
+    const Index *shift;   // ...and so many more, where that depends on dimensions; else NULL
     const Tensor *tensor; // a CONSTANT's has `data`; calls that share a constant share the Tensor
 } Place;
 
@@ -30,7 +31,7 @@ typedef struct {
     const Graph *graph;
     List(PlanTask) tasks;
     List(Call) calls;
-    size_t workspace_bytes;
+    size_t workspace_bytes; // enough for any sizes
 } Plan;
 
 // Runs every pass. The graph is rewritten, and keeps its ports' names, types and shapes. The plan

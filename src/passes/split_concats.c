@@ -2,22 +2,24 @@
 // writing its own piece of the output. Fusion then makes the producers write there directly.
 #include "passes/passes.h"
 
-// Where the first range ends if `body` is guard(axis < end, ...), else 0.
-static int64_t range_end(const Expr *body, const Index *axis) {
-    const Index *condition = body->kind == EXPR_GUARD ? body->index : NULL;
-    bool matches = condition && condition->term_count == 1 && condition->terms[0].atom == axis &&
-                   condition->terms[0].factor == -1;
-    return matches ? condition->constant + 1 : 0;
+// Where the first range ends if `body` is guard(axis < end, ...) and start <= end <= the extent.
+static const Index *range_end(Pool *pool, const Expr *body, const Index *axis, const Index *start) {
+    if (body->kind != EXPR_GUARD)
+        return NULL;
+    const Index *end = index_plus(pool, index_add(pool, body->index, axis), 1);
+    bool matches = index_is_size(end) && end != start &&
+                   index_always(index_sub(pool, end, start)) &&
+                   index_always(index_sub(pool, axis->extent, end));
+    return matches ? end : NULL;
 }
 
-static Stage *cut_piece(Pool *pool, const Stage *stage, int dimension, int64_t start, int64_t end,
-                        const Expr *body) {
-    const Index *axis = stage->position.at[dimension];
+static Stage *cut_piece(Pool *pool, const Stage *stage, int dimension, const Index *start,
+                        const Index *end, const Expr *body) {
+    int along = indices_find(&stage->axes, stage->position.at[dimension]);
     Indices shape = indices_extents(&stage->axes);
-    shape.at[indices_find(&stage->axes, axis)] = index_constant(pool, end - start);
+    shape.at[along] = index_sub(pool, end, start);
     Indices axes = indices_axes(pool, "i", &shape), shifted = axes;
-    int along = indices_find(&stage->axes, axis);
-    shifted.at[along] = index_plus(pool, axes.at[along], start);
+    shifted.at[along] = index_add(pool, axes.at[along], start);
     body = stage_inline(pool, &(Stage){.axes = stage->axes, .body = body}, &shifted);
 
     Stage *piece = stage_derive(pool, stage, &axes, body);
@@ -27,27 +29,23 @@ static Stage *cut_piece(Pool *pool, const Stage *stage, int dimension, int64_t s
     output->shape = indices_extents(&piece->position);
     output->strides = whole->strides;
     output->whole = whole;
-    output->offset = start * index_value(whole->strides.at[dimension]);
+    output->offset = index_mul(pool, start, whole->strides.at[dimension]);
     return piece;
 }
 
 static bool split_stage(Pool *pool, const Stage *stage, StageList *stages) {
     for (int dimension = 0; !stage->is_serial && dimension < stage->position.count; dimension++) {
-        const Index *axis = stage->position.at[dimension];
+        const Index *axis = stage->position.at[dimension], *start = index_constant(pool, 0);
         const Expr *rest = stage->body;
-        int64_t start = 0;
-        if (!index_is_constant(axis->extent) ||
-            !index_is_constant(stage->output->strides.at[dimension]))
-            continue;
-        for (int64_t end; (end = range_end(rest, axis)) > start; start = end) {
+        for (const Index *end; (end = range_end(pool, rest, axis, start)); start = end) {
             list_push(pool->arena, stages,
                       cut_piece(pool, stage, dimension, start, end, rest->args[0]));
             rest = rest->args[1];
         }
-        if (start == 0)
+        if (rest == stage->body)
             continue;
         list_push(pool->arena, stages,
-                  cut_piece(pool, stage, dimension, start, axis->max + 1, rest));
+                  cut_piece(pool, stage, dimension, start, axis->extent, rest));
         stage->output->definition = NULL;
         return true;
     }

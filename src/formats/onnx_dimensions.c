@@ -1,0 +1,111 @@
+// Run-time dimensions. The model may show that one follows from the others, as a decoder's mask is
+// as long as its past and its new tokens together. It is then imported again without that one.
+#include "formats/onnx_importer.h"
+#include "graph/sizes.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+// Stands in for the range of a dimension that has none, until the model shows what it follows from.
+static const SizeRange unknown_range = {.max = 1 << 16};
+
+Unfixed *dimension_find(const Importer *importer, const char *name) {
+    list_each (unfixed, importer->unfixed)
+        if (name && strcmp(unfixed->name, name) == 0)
+            return unfixed;
+    return NULL;
+}
+
+static void replace_everywhere(Importer *importer, const Index *old, const Index *fresh) {
+    list_each (unfixed, importer->unfixed)
+        if (unfixed->value)
+            unfixed->value = index_replace(importer->graph->pool, unfixed->value, old, fresh);
+}
+
+static const char *formula_text(const Importer *importer, const Unfixed *unfixed) {
+    Text text = {.arena = importer->scratch};
+    index_print(&text, unfixed->value);
+    return text_string(&text);
+}
+
+static bool keep_in_range(Importer *importer, const Unfixed *derived) {
+    Pool *pool = importer->graph->pool;
+    const SizeRange *range = derived->range;
+    const Index *inside = index_inside(pool, index_plus(pool, derived->value, -range->min),
+                                       index_constant(pool, range->max - range->min + 1));
+    const char *message =
+        arena_format(pool->arena, "'%s', which is %s, must be in the range %" PRId64 "..%" PRId64,
+                     derived->name, formula_text(importer, derived), range->min, range->max);
+    return index_always(inside) || sizes_require(importer->graph, inside, message) ||
+           fail(importer->error, "%s, and never is", message);
+}
+
+bool dimensions_create(Importer *importer) {
+    Graph *graph = importer->graph;
+    list_each (unfixed, importer->unfixed) {
+        if (unfixed->is_derived)
+            continue;
+        if (graph->dimensions.count == MAX_DIMENSIONS)
+            return fail(importer->error, "at most %d dimensions can have a range", MAX_DIMENSIONS);
+        const SizeRange *range = unfixed->range ? unfixed->range : &unknown_range;
+        const Index *dimension = graph_add_dimension(graph, unfixed->name, range->min, range->max,
+                                                     range->typical, range->typical_count);
+        if (unfixed->value)
+            replace_everywhere(importer, unfixed->value, dimension);
+        unfixed->value = dimension;
+    }
+    list_each (unfixed, importer->unfixed)
+        if (unfixed->is_derived && unfixed->range && !keep_in_range(importer, unfixed))
+            return false;
+    return true;
+}
+
+// The size that `dimension` is when `zero` is zero, or NULL.
+static const Index *solve(Pool *pool, const Index *zero, const Index *dimension) {
+    int64_t stride;
+    if (!index_stride(zero, dimension, &stride) || imaxabs(stride) != 1)
+        return NULL;
+    const Index *value = index_sub(pool, dimension, index_times(pool, zero, stride));
+    return value->min >= 0 && !index_is_constant(value) ? value : NULL;
+}
+
+// One without a range goes first, and then the latest.
+static Unfixed *choose_derived(const Importer *importer, const Index *zero) {
+    Unfixed *chosen = NULL;
+    list_each (unfixed, importer->unfixed)
+        if (!unfixed->is_derived && solve(importer->graph->pool, zero, unfixed->value) &&
+            (!chosen || chosen->range || !unfixed->range))
+            chosen = unfixed;
+    return chosen;
+}
+
+bool dimensions_derive(Importer *importer) {
+    Pool *pool = importer->graph->pool;
+    IndexList zeros = {0};
+    list_each (requirement, importer->graph->requirements) {
+        const Index *both = requirement->condition;
+        if (both->kind == INDEX_MIN && index_is(index_add(pool, both->left, both->right), 0))
+            list_push(importer->scratch, &zeros, both->left);
+    }
+    bool is_any = false;
+    list_each (zero, zeros) {
+        Unfixed *derived = choose_derived(importer, *zero);
+        if (!derived)
+            continue;
+        const Index *dimension = derived->value, *value = solve(pool, *zero, dimension);
+        replace_everywhere(importer, dimension, value);
+        list_each (other, zeros)
+            *other = index_replace(pool, *other, dimension, value);
+        derived->is_derived = is_any = true;
+    }
+    return is_any;
+}
+
+void dimensions_tell(const Importer *importer) {
+    list_each (unfixed, importer->unfixed)
+        if (unfixed->is_derived)
+            importer_note(importer, "the dimension '%s' follows from the others: it is %s",
+                          unfixed->name, formula_text(importer, unfixed));
+    list_each (requirement, importer->graph->requirements)
+        importer_note(importer, "checked at run time: %s", requirement->message);
+}

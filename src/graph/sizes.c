@@ -1,0 +1,98 @@
+#include "graph/sizes.h"
+
+#include "base/number.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+enum {
+    EXACT_REACH = 1 << 12, // every value this near is tried; farther ones at growing steps
+    RESTARTS = 64,
+};
+
+const Requirement *sizes_unmet(const Graph *graph, const int64_t *dimensions) {
+    list_each (requirement, graph->requirements)
+        if (size_at(requirement->condition, dimensions) < 0)
+            return requirement;
+    return NULL;
+}
+
+// Tries one change to one dimension, and keeps it if it meets `unmet` and those before.
+static bool step(const Graph *graph, const Requirement *unmet, int slot, int64_t change,
+                 int64_t *dimensions) {
+    const Index *dimension = graph->dimensions.at[slot];
+    int64_t before = dimensions[slot];
+    dimensions[slot] = min_of(max_of(before + change, dimension->min), dimension->max);
+    if (size_at(unmet->condition, dimensions) >= 0) {
+        const Requirement *next = sizes_unmet(graph, dimensions);
+        if (!next || next > unmet)
+            return true;
+    }
+    dimensions[slot] = before;
+    return false;
+}
+
+static bool meet(const Graph *graph, const Requirement *unmet, int64_t *dimensions) {
+    const Index *used[MAX_DIMENSIONS] = {0};
+    index_dimensions(unmet->condition, used);
+    int64_t widest = 0;
+    for (int slot = 0; slot < graph->dimensions.count; slot++)
+        widest = max_of(widest, used[slot] ? used[slot]->max - used[slot]->min : 0);
+    for (int64_t distance = 1; distance <= 2 * widest; distance += 1 + distance / EXACT_REACH)
+        for (int slot = 0; slot < graph->dimensions.count; slot++)
+            if (used[slot] && (step(graph, unmet, slot, -distance, dimensions) ||
+                               step(graph, unmet, slot, distance, dimensions)))
+                return true;
+    return false;
+}
+
+static bool meet_all(const Graph *graph, int64_t *dimensions) {
+    for (const Requirement *unmet; (unmet = sizes_unmet(graph, dimensions));)
+        if (!meet(graph, unmet, dimensions))
+            return false;
+    return true;
+}
+
+void sizes_allow(const Graph *graph, int64_t *dimensions) {
+    if (!meet_all(graph, dimensions))
+        memcpy(dimensions, graph->typical, (size_t)graph->dimensions.count * sizeof *dimensions);
+}
+
+static void draw(const Graph *graph, Random *random, int64_t *dimensions) {
+    for (int slot = 0; slot < graph->dimensions.count; slot++) {
+        const Index *dimension = graph->dimensions.at[slot];
+        int64_t width = dimension->max - dimension->min, kind = random_below(random, 8);
+        int64_t above = kind < 2   ? kind * width
+                        : kind < 5 ? random_below(random, width + 1)
+                                   : (int64_t)pow((double)width + 1, random_unit(random));
+        dimensions[slot] = dimension->min + min_of(above, width);
+    }
+}
+
+void sizes_random(const Graph *graph, Random *random, int64_t *dimensions) {
+    draw(graph, random, dimensions);
+    sizes_allow(graph, dimensions);
+}
+
+bool sizes_require(Graph *graph, const Index *condition, const char *message) {
+    list_push(graph->pool->arena, &graph->requirements, (Requirement){condition, message});
+    int64_t found[MAX_DIMENSIONS];
+    memcpy(found, graph->typical, sizeof found);
+    Random random = {0};
+    for (int i = 0; i < RESTARTS; i++) {
+        if (meet_all(graph, found)) {
+            memcpy(graph->typical, found, sizeof found);
+            return true;
+        }
+        draw(graph, &random, found);
+    }
+    graph->requirements.count--;
+    return false;
+}
+
+void sizes_print(Text *text, const Graph *graph, const int64_t *dimensions) {
+    for (int slot = 0; slot < graph->dimensions.count; slot++)
+        text_format(text, "%s%s=%" PRId64, slot ? ", " : "", graph->dimensions.at[slot]->name,
+                    dimensions[slot]);
+}

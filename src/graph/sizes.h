@@ -1,0 +1,19 @@
+// Which sizes a model allows: values of its run-time dimensions, by slot, that lie in their ranges
+// and meet its requirements. Nothing may be run at any others.
+#pragma once
+
+#include "base/random.h"
+#include "graph/graph.h"
+
+const Requirement *sizes_unmet(const Graph *graph, const int64_t *dimensions); // the first, or NULL
+
+// Moves values that are in their ranges to allowed ones nearby.
+void sizes_allow(const Graph *graph, int64_t *dimensions);
+
+// Allowed values. Small ones are as likely as large ones, and the ends of the ranges are favoured.
+void sizes_random(const Graph *graph, Random *random, int64_t *dimensions);
+
+// Adds a requirement, unless no sizes can be found that meet it along with the others.
+bool sizes_require(Graph *graph, const Index *condition, const char *message);
+
+void sizes_print(Text *text, const Graph *graph, const int64_t *dimensions); // "batch=2, seq=77"
