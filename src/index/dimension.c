@@ -4,15 +4,6 @@
 
 #include <assert.h>
 
-bool index_is_size(const Index *index) {
-    for (int i = 0; i < index->term_count; i++)
-        if (!index_is_size(index->terms[i].atom))
-            return false;
-    if (index->left)
-        return index_is_size(index->left) && index_is_size(index->right);
-    return index->kind != INDEX_VARIABLE || index->dimension;
-}
-
 int64_t size_at(const Index *size, const int64_t *dimensions) {
     if (size->kind == INDEX_VARIABLE) {
         assert(size->dimension && dimensions);

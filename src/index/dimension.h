@@ -18,7 +18,10 @@ struct Dimension {
 const Index *index_dimension(Pool *pool, const char *name, int64_t min, int64_t max,
                              const Dimension *dimension);
 
-bool index_is_size(const Index *index);
+static inline bool index_is_size(const Index *index) {
+    return !index->has_axes;
+}
+
 int64_t size_at(const Index *size, const int64_t *dimensions);
 
 // The value that stands for all where a decision is made once: the median of a dimension's typical

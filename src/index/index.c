@@ -15,6 +15,7 @@ const Index *index_constant(Pool *pool, int64_t value) {
 static Index *new_variable(Pool *pool, const char *name, int64_t min, int64_t max) {
     Index *index = arena_new(pool->arena, Index);
     *index = (Index){.kind = INDEX_VARIABLE, .min = min, .max = max_of(min, max), .size = 1};
+    index->has_axes = true;
     index->constant = pool->serial++;
     index->name = arena_string(pool->arena, name);
     return index;
@@ -27,6 +28,7 @@ const Index *index_variable(Pool *pool, const char *name, int64_t min, int64_t m
 const Index *index_axis(Pool *pool, const char *name, const Index *extent) {
     Index *axis = new_variable(pool, name, 0, extent->max - 1);
     axis->extent = extent;
+    axis->slots = extent->slots;
     return axis;
 }
 
@@ -35,6 +37,8 @@ const Index *index_dimension(Pool *pool, const char *name, int64_t min, int64_t 
     assert(0 <= min && min < max && dimension->slot < MAX_DIMENSIONS);
     Index *variable = new_variable(pool, name, min, max);
     variable->dimension = arena_copy(pool->arena, dimension, sizeof *dimension);
+    variable->slots = 1U << dimension->slot;
+    variable->has_axes = false;
     return variable;
 }
 
@@ -73,8 +77,15 @@ const Index *index_mul(Pool *pool, const Index *a, const Index *b) {
             sum_add(&sum, index_mul(pool, a->terms[i].atom, b), a->terms[i].factor);
         return sum_finish(pool, &sum);
     }
-    if (a->min == a->max || b->kind == INDEX_SUM || index_compare(a, b) > 0)
+    if (a->min == a->max || b->kind == INDEX_SUM)
         return index_mul(pool, b, a);
+    // A product leans to the left, with its factors in order.
+    if (b->kind == INDEX_PRODUCT)
+        return index_mul(pool, index_mul(pool, a, b->left), b->right);
+    if (a->kind != INDEX_PRODUCT && index_compare(a, b) > 0)
+        return index_mul(pool, b, a);
+    if (a->kind == INDEX_PRODUCT && index_compare(a->right, b) > 0)
+        return index_mul(pool, index_mul(pool, a->left, b), a->right);
     int64_t w = bound_mul(a->min, b->min), x = bound_mul(a->min, b->max);
     int64_t y = bound_mul(a->max, b->min), z = bound_mul(a->max, b->max);
     return index_atom(pool, INDEX_PRODUCT, a, b, min_of(min_of(w, x), min_of(y, z)),
@@ -172,6 +183,25 @@ bool index_stride(const Index *index, const Index *variable, int64_t *stride) {
             return false;
     }
     return true;
+}
+
+const Index *index_slope(Pool *pool, const Index *index, const Index *variable) {
+    if (index == variable || !index_uses(index, variable))
+        return index_constant(pool, index == variable);
+    if (index->kind == INDEX_PRODUCT) {
+        bool is_left = index_uses(index->left, variable);
+        const Index *other = is_left ? index->right : index->left;
+        const Index *slope = index_slope(pool, is_left ? index->left : index->right, variable);
+        return slope && !index_uses(other, variable) ? index_mul(pool, slope, other) : NULL;
+    }
+    const Index *total = index->kind == INDEX_SUM ? index_constant(pool, 0) : NULL;
+    for (int i = 0; total && i < index->term_count; i++) {
+        const Index *slope = index_slope(pool, index->terms[i].atom, variable);
+        total = slope ? linear(pool, 0, (IndexTerm){total, 1},
+                               (IndexTerm){slope, index->terms[i].factor})
+                      : NULL;
+    }
+    return total;
 }
 
 typedef struct {

@@ -37,9 +37,11 @@ typedef struct {
 struct Index {
     IndexKind kind;
     int term_count;
-    int64_t min, max; // inclusive bounds on the value
-    int64_t size;     // operations in it, counted as a tree
-    int64_t constant; // CONSTANT, SUM; for a VARIABLE its serial number
+    uint32_t slots;    // a bit for each run-time dimension that it, or an axis's extent, uses
+    uint32_t has_axes; // whether it uses a variable that is no dimension
+    int64_t min, max;  // inclusive bounds on the value
+    int64_t size;      // operations in it, counted as a tree
+    int64_t constant;  // CONSTANT, SUM; for a VARIABLE its serial number
     const Index *left, *right;
     const char *name;           // VARIABLE: for printing only
     const Index *extent;        // VARIABLE that is an axis: it runs over [0, extent)
@@ -108,6 +110,9 @@ void index_variables(Arena *arena, const Index *index, IndexList *out); // adds 
 
 // Whether index = stride * variable + something without the variable.
 bool index_stride(const Index *index, const Index *variable, int64_t *stride);
+
+// The same for a stride that may depend on other variables. NULL if there is none.
+const Index *index_slope(Pool *pool, const Index *index, const Index *variable);
 
 // Replaces every variable that is a key of `values`, all at once.
 const Index *index_substitute(Pool *pool, const Index *index, const Map *values);

@@ -1,6 +1,7 @@
 #include "index/sum.h"
 
 #include "base/number.h"
+#include "index/polynomial.h"
 
 #include <assert.h>
 #include <string.h>
@@ -46,6 +47,8 @@ const Index *index_atom(Pool *pool, IndexKind kind, const Index *left, const Ind
         return index_constant(pool, min);
     Index atom = {.kind = kind, .min = min, .max = max, .left = left, .right = right};
     atom.size = 1 + left->size + right->size;
+    atom.slots = left->slots | right->slots;
+    atom.has_axes = left->has_axes | right->has_axes;
     return pool_intern(pool, &atom, sizeof atom);
 }
 
@@ -130,7 +133,7 @@ static bool join_one_pair(Pool *pool, Sum *sum) {
 }
 
 const Index *sum_finish(Pool *pool, Sum *sum) {
-    while (join_one_pair(pool, sum)) {
+    while (join_one_pair(pool, sum) || polynomial_join(pool, sum)) {
     }
     if (sum->count == 0)
         return index_constant(pool, sum->constant);
@@ -146,7 +149,11 @@ const Index *sum_finish(Pool *pool, Sum *sum) {
         head.min = saturate(head.min + min_of(a, b));
         head.max = saturate(head.max + max_of(a, b));
         head.size += term.atom->size;
+        head.slots |= term.atom->slots;
+        head.has_axes |= term.atom->has_axes;
     }
+    if (head.slots)
+        polynomial_narrow(pool, sum, &head.min, &head.max);
     char bytes[sizeof head + sizeof sum->terms];
     size_t term_bytes = (size_t)sum->count * sizeof(IndexTerm);
     memcpy(bytes, &head, sizeof head);

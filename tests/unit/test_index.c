@@ -2,6 +2,7 @@
 #include "support/test.h"
 
 #include "base/random.h"
+#include "index/dimension.h"
 #include "index/interval.h"
 
 enum { VARIABLES = 3 };
@@ -92,6 +93,118 @@ static void a_reshape_leaves_the_offset_as_it_was(void **state) {
     pool_destroy(pool);
 }
 
+static const Index *dimension(Pool *pool, int slot, int64_t min, int64_t max) {
+    return index_dimension(pool, "d", min, max, &(Dimension){slot});
+}
+
+// The same draws, on two dimensions' sizes and on axes that they bound.
+static Sample draw_sized(Sampler *s, const Sample *leaves, int depth) {
+    Pool *pool = s->pool;
+    if (depth == 0)
+        return leaves[random_below(&s->random, 6)];
+    Sample a = draw_sized(s, leaves, depth - 1), size = leaves[random_below(&s->random, 3)];
+    Sample b = draw_sized(s, leaves, (int)random_below(&s->random, depth));
+    int64_t n = 1 + random_below(&s->random, 4);
+    if (random_below(&s->random, 3) == 0)
+        size = (Sample){index_times(pool, size.index, n), size.value * n};
+    int64_t high = quotient(a.value, size.value), low = a.value - high * size.value;
+    switch (random_below(&s->random, 8)) {
+    case 0:
+    case 1:
+        return (Sample){index_add(pool, index_mul(pool, a.index, size.index), b.index),
+                        a.value * size.value + b.value};
+    case 2: return (Sample){index_sub(pool, a.index, b.index), a.value - b.value};
+    case 3: return (Sample){index_div(pool, a.index, size.index), high};
+    case 4: return (Sample){index_mod(pool, a.index, size.index), low};
+    case 5: return (Sample){index_over_up(pool, a.index, n), quotient(a.value + n - 1, n)};
+    case 6:
+        return (Sample){index_min(pool, a.index, b.index), a.value < b.value ? a.value : b.value};
+    default:
+        return (Sample){index_add(pool, index_times(pool, a.index, n), b.index),
+                        a.value * n + b.value};
+    }
+}
+
+static void sizes_keep_values_and_bounds(void **state) {
+    (void)state;
+    for (uint64_t seed = 0; seed < 5000; seed++) {
+        Sampler s = {.pool = pool_create(NULL), .random = {seed}};
+        Pool *pool = s.pool;
+        int64_t values[5] = {1 + random_below(&s.random, 9), random_below(&s.random, 9)};
+        const Index *length = dimension(pool, 0, 1, 9), *past = dimension(pool, 1, 0, 8);
+        Sample leaves[6] = {{length, values[0]},
+                            {index_add(pool, length, past), values[0] + values[1]},
+                            {index_over_up(pool, length, 2), (values[0] + 1) / 2}};
+        list_push(pool->arena, &s.variables, length);
+        list_push(pool->arena, &s.variables, past);
+        for (int i = 0; i < 3; i++) {
+            values[2 + i] = random_below(&s.random, leaves[i].value);
+            leaves[3 + i] = (Sample){index_axis(pool, "i", leaves[i].index), values[2 + i]};
+            list_push(pool->arena, &s.variables, leaves[3 + i].index);
+        }
+        Sample sample = draw_sized(&s, leaves, 3);
+        assert_int_equal(index_evaluate(sample.index, &s.variables, values), sample.value);
+        assert_true(sample.index->min <= sample.value && sample.value <= sample.index->max);
+        assert_true(sample.value <= index_most(pool, sample.index));
+        Interval all = index_interval(pool, sample.index, &(Map){.arena = pool->arena});
+        assert_true(size_at(all.first, values) <= sample.value);
+        assert_true(sample.value <= size_at(all.last, values));
+        pool_destroy(pool);
+    }
+}
+
+static void assert_free_reshape(Pool *pool, Indices from, Indices to) {
+    assert_ptr_equal(indices_product(pool, &from), indices_product(pool, &to));
+    Indices axes = indices_axes(pool, "i", &from);
+    const Index *offset = indices_flatten(pool, &axes, &from);
+    Indices position = indices_unflatten(pool, offset, &to);
+    assert_ptr_equal(indices_flatten(pool, &position, &to), offset);
+}
+
+static void reshapes_of_run_time_sizes_are_free(void **state) {
+    (void)state;
+    Pool *pool = pool_create(NULL);
+    const Index *batch = dimension(pool, 0, 1, 16), *length = dimension(pool, 1, 1, 512);
+    const Index *total = index_add(pool, length, dimension(pool, 2, 0, 1023));
+    const Index *heads = index_constant(pool, 12), *head = index_constant(pool, 64);
+    const Index *width = index_constant(pool, 768);
+    Indices shapes[] = {{3, {batch, total, width}},
+                        {4, {batch, total, heads, head}},
+                        {2, {index_mul(pool, total, batch), width}},
+                        {4, {batch, heads, total, head}},
+                        {3, {index_times(pool, batch, 12), total, head}}};
+    for (int i = 0; i < 3; i++)
+        for (int j = 0; j < 3; j++)
+            assert_free_reshape(pool, shapes[i], shapes[j]);
+    assert_free_reshape(pool, shapes[3], shapes[4]);
+    assert_free_reshape(pool, shapes[4], shapes[3]);
+    Indices image = {3, {batch, length, total}}, flat = {1, {indices_product(pool, &image)}};
+    assert_free_reshape(pool, image, flat);
+    assert_free_reshape(pool, flat, image);
+
+    Indices axes = indices_axes(pool, "i", &shapes[1]);
+    Indices position =
+        indices_unflatten(pool, indices_flatten(pool, &axes, &shapes[1]), &shapes[1]);
+    assert_true(indices_equal(&position, &axes));
+    assert_ptr_equal(
+        index_div(pool, indices_product(pool, &shapes[0]), index_times(pool, total, 64)),
+        index_times(pool, batch, 12));
+    pool_destroy(pool);
+}
+
+static void an_axis_is_known_to_stay_below_its_extent(void **state) {
+    (void)state;
+    Pool *pool = pool_create(NULL);
+    const Index *length = dimension(pool, 0, 1, 512), *past = dimension(pool, 1, 0, 99);
+    const Index *i = index_axis(pool, "i", length), *total = index_add(pool, past, length);
+    assert_true(index_always(index_less(pool, index_add(pool, past, i), total)));
+    assert_false(index_always(index_less(pool, index_plus(pool, i, 1), length)));
+    const Index *half = index_axis(pool, "i", index_over_up(pool, length, 2));
+    assert_true(index_always(index_less(pool, index_times(pool, half, 2), length)));
+    assert_ptr_equal(index_over_up(pool, half->extent, 2), index_over_up(pool, length, 4));
+    pool_destroy(pool);
+}
+
 static void a_child_pool_shares_its_parents_expressions(void **state) {
     (void)state;
     Pool *parent = pool_create(NULL);
@@ -110,6 +223,9 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(simplifying_keeps_values_and_bounds),
         cmocka_unit_test(a_reshape_leaves_the_offset_as_it_was),
+        cmocka_unit_test(sizes_keep_values_and_bounds),
+        cmocka_unit_test(reshapes_of_run_time_sizes_are_free),
+        cmocka_unit_test(an_axis_is_known_to_stay_below_its_extent),
         cmocka_unit_test(a_child_pool_shares_its_parents_expressions),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
