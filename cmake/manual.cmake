@@ -1,0 +1,32 @@
+# Writes OUTPUT, the man page of PROGRAM: kintune.1.in, with each command's help turned into roff.
+function(help_of variable)
+  execute_process(COMMAND ${PROGRAM} ${ARGN} --help OUTPUT_VARIABLE text RESULT_VARIABLE status)
+  if(NOT status EQUAL 0)
+    message(FATAL_ERROR "`kintune ${ARGN} --help` failed: ${status}")
+  endif()
+  set(${variable} "${text}" PARENT_SCOPE)
+endfunction()
+
+help_of(overview)
+string(REGEX REPLACE ".*\nCommands:\n(( [^\n]*\n)+).*" "\n\\1" overview "${overview}")
+string(REGEX REPLACE "\n +([a-z]+)[^\n]*" "\\1;" names "${overview}")
+string(STRIP "${names}" names)
+
+set(COMMANDS "")
+foreach(name ${names})
+  help_of(text ${name})
+  string(REPLACE "\\" "\\e" text "${text}")
+  string(REGEX REPLACE "\n([.'])" "\n\\\\&\\1" text "${text}")
+  string(REGEX REPLACE "^Usage: ([^\n]*)\n" ".SS ${name}\n\\\\fB\\1\\\\fR\n" text "${text}")
+  string(REPLACE "\n\nOptions:\n" "\n" text "${text}")
+  string(REGEX REPLACE "\n  (--[a-z-]+) ([^ \n]*) +" "\n.TP\n\\\\fB\\1\\\\fR \\\\fI\\2\\\\fR\n" text
+                       "${text}")
+  string(REPLACE "\n\n" "\n.PP\n" text "${text}")
+  string(REPLACE "-" "\\-" text "${text}")
+  string(APPEND COMMANDS "${text}")
+endforeach()
+string(STRIP "${COMMANDS}" COMMANDS)
+
+file(READ ${CMAKE_CURRENT_LIST_DIR}/kintune.1.in page)
+string(CONFIGURE "${page}" page @ONLY)
+file(WRITE ${OUTPUT} "${page}")

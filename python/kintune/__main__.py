@@ -1,0 +1,21 @@
+"""The `kintune` command of an installed package: it becomes the program beside the library."""
+
+import os
+import signal
+import sys
+
+from ._library import _find_library
+
+
+def main() -> None:
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and exec keeps that
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        program = _find_library().with_name("kintune")
+        os.execv(program, ["kintune", *sys.argv[1:]])
+    except (ImportError, OSError) as error:
+        sys.exit(f"kintune: cannot start the program: {error}")
+
+
+if __name__ == "__main__":
+    main()
