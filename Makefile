@@ -2,8 +2,10 @@
 #
 #   make                       leaves the program at build/kintune
 #   make demo [MODEL=my.onnx]  tunes, verifies and times a model; OPTIONS go to `kintune tune`
+#   make install [PREFIX=DIR]  installs the program, library, header and manual
 #   make test                  runs the tests
 #   make sanitize              runs them under AddressSanitizer and UBSan
+#   make fuzz [FUZZ=onnx]      runs the fuzz targets, each for FUZZ_SECONDS
 #   make lint                  checks format, lint, types and the order of folders
 
 BUILD = build
@@ -11,16 +13,22 @@ VENV = build/venv
 CMAKE_FLAGS =
 MODEL = examples/small_cnn.onnx
 OPTIONS =
+PREFIX = /usr/local
+FUZZ = $(patsubst tests/fuzz/fuzz_%.c,%,$(wildcard tests/fuzz/fuzz_*.c))
+FUZZ_SECONDS = 600
 
 CONFIGURE = cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
 
-.PHONY: all demo test sanitize lint clean test-build
+.PHONY: all install demo test sanitize fuzz lint clean test-build
 .NOTPARALLEL:
 
 all:
 	@scripts/install-packages build
 	$(CONFIGURE) -DKINTUNE_TESTS=OFF
 	cmake --build $(BUILD)
+
+install: all
+	cmake --install $(BUILD) --prefix "$(PREFIX)"
 
 demo: all
 	$(BUILD)/kintune tune "$(MODEL)" -o $(BUILD)/demo --time 20s $(OPTIONS)
@@ -40,9 +48,16 @@ test: test-build
 sanitize:
 	$(MAKE) test BUILD=$(BUILD)-sanitize CMAKE_FLAGS="$(CMAKE_FLAGS) -DKINTUNE_SANITIZE=ON"
 
+fuzz: test-build
+	@scripts/install-packages fuzz
+	cmake -S . -B $(BUILD)-fuzz -G Ninja --log-level=WARNING -DCMAKE_C_COMPILER=clang -DKINTUNE_FUZZ=ON
+	cmake --build $(BUILD)-fuzz --target $(FUZZ:%=fuzz_%)
+	$(VENV)/bin/python tests/python/fuzz_seeds.py $(BUILD)/kintune $(BUILD)-fuzz/corpus $(FUZZ)
+	scripts/fuzz $(BUILD)-fuzz $(FUZZ_SECONDS) $(FUZZ)
+
 lint: test-build
 	@scripts/install-packages lint
 	PATH="$(abspath $(VENV))/bin:$$PATH" BUILD=$(BUILD) scripts/lint
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-sanitize
+	rm -rf $(BUILD) $(BUILD)-sanitize $(BUILD)-fuzz

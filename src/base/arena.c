@@ -7,7 +7,10 @@
 #include <string.h>
 
 // Under AddressSanitizer every allocation gets a block of its own, so that overruns are seen.
-#ifdef __SANITIZE_ADDRESS__
+#ifndef __has_feature
+#define __has_feature(name) 0
+#endif
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
 enum { BLOCK_BYTES = 0 };
 #else
 enum { BLOCK_BYTES = 64 << 10 };

@@ -1,0 +1,2 @@
+def fuzzed_models():
+    return []
