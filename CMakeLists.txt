@@ -53,7 +53,8 @@ add_custom_command(
 # Everything behind the public header. Tests link it directly.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER core_sources EXCLUDE REGEX "/src/(api|cli)/[^/]*$")
-set(runtime_sources runtime/context.c runtime/system.c runtime/team.c runtime/weights.c)
+file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.c)
+list(FILTER runtime_sources EXCLUDE REGEX "/worker[^/]*$") # a program of its own
 add_library(core STATIC ${core_sources} ${runtime_sources} embedded_files.c onnx_schema.pb-c.c)
 target_include_directories(core PUBLIC src ${PROJECT_SOURCE_DIR})
 target_include_directories(core SYSTEM PRIVATE ${PROJECT_BINARY_DIR})
