@@ -1,10 +1,11 @@
 #include "store/database.h"
 
 #include "base/file.h"
-#include "base/tree.h"
 #include "store/schema.h"
 
+#include <assert.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -18,43 +19,48 @@ enum {
 
 #define LEFT_ALONE "it was left as it is; move it away, or name another with --db"
 
-static void refuse(Store *store, const char *reason) {
+void database_refuse(Store *store, const char *format, ...) {
+    char reason[sizeof store->failure.message];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(reason, sizeof reason, format, arguments);
+    va_end(arguments);
     if (!store->has_failed)
         error_set(&store->failure, "the database %s %s", store->path, reason);
     store->has_failed = true;
 }
 
 static void note_code(Store *store, int code) {
-    Error reason;
     switch (code) {
     case SQLITE_OK:
     case SQLITE_ROW:
     case SQLITE_DONE: return;
-    case SQLITE_NOTADB: refuse(store, "is damaged or not a Kintune database; " LEFT_ALONE); return;
-    case SQLITE_CORRUPT: refuse(store, "is damaged; " LEFT_ALONE); return;
-    case SQLITE_READONLY: refuse(store, "is read-only; name another with --db"); return;
-    case SQLITE_FULL: refuse(store, "cannot grow, because the disk is full"); return;
-    case SQLITE_BUSY: refuse(store, "is locked by another program"); return;
+    case SQLITE_NOTADB:
+        database_refuse(store, "is damaged or not a Kintune database; " LEFT_ALONE);
+        return;
+    case SQLITE_CORRUPT: database_refuse(store, "is damaged; " LEFT_ALONE); return;
+    case SQLITE_READONLY: database_refuse(store, "is read-only; name another with --db"); return;
+    case SQLITE_FULL: database_refuse(store, "cannot grow, because the disk is full"); return;
+    case SQLITE_BUSY: database_refuse(store, "is locked by another program"); return;
     default: break;
     }
     int system = sqlite3_system_errno(store->connection);
     bool from_system = system && (code == SQLITE_IOERR || code == SQLITE_CANTOPEN);
-    error_set(&reason, "cannot be used: %s",
-              from_system ? strerror(system) : sqlite3_errmsg(store->connection));
-    refuse(store, reason.message);
+    database_refuse(store, "cannot be used: %s",
+                    from_system ? strerror(system) : sqlite3_errmsg(store->connection));
 }
 
-static void execute(Store *store, const char *sql) {
+void database_execute(Store *store, const char *sql) {
     if (!store->has_failed)
         note_code(store, sqlite3_exec(store->connection, sql, NULL, NULL, NULL));
 }
 
 void database_begin(Store *store, StoreMode mode) {
-    execute(store, mode == STORE_WRITE ? "BEGIN IMMEDIATE" : "BEGIN");
+    database_execute(store, mode == STORE_WRITE ? "BEGIN IMMEDIATE" : "BEGIN");
 }
 
 bool database_end(Store *store, Error *error) {
-    execute(store, "COMMIT");
+    database_execute(store, "COMMIT");
     if (!store->has_failed)
         return true;
     if (store->connection)
@@ -73,10 +79,19 @@ static void bind_text(sqlite3_stmt *query, int number, const char *value) {
     tree_destroy(mended);
 }
 
-sqlite3_stmt *database_query(Store *store, const char *sql, const char *types, ...) {
-    sqlite3_stmt *query = NULL;
-    if (!store->has_failed)
+static sqlite3_stmt *prepare(Store *store, const char *sql) {
+    sqlite3_stmt *query = map_get_named(&store->queries, sql);
+    if (!query) {
         note_code(store, sqlite3_prepare_v2(store->connection, sql, -1, &query, NULL));
+        if (query)
+            map_put_named(&store->queries, sql, query);
+    }
+    assert(!sqlite3_stmt_busy(query));
+    return query;
+}
+
+sqlite3_stmt *database_query(Store *store, const char *sql, const char *types, ...) {
+    sqlite3_stmt *query = store->has_failed ? NULL : prepare(store, sql);
     va_list values;
     va_start(values, types);
     for (int i = 0; query && types[i]; i++) {
@@ -101,7 +116,10 @@ bool database_next(Store *store, sqlite3_stmt *query) {
     if (code == SQLITE_ROW)
         return true;
     note_code(store, code);
-    sqlite3_finalize(query);
+    if (query) {
+        sqlite3_reset(query);
+        sqlite3_clear_bindings(query);
+    }
     return false;
 }
 
@@ -115,6 +133,27 @@ int64_t database_finish(Store *store, sqlite3_stmt *query) {
 const char *database_text(Arena *arena, sqlite3_stmt *query, int column) {
     const char *text = (const char *)sqlite3_column_text(query, column);
     return text ? arena_string(arena, text) : "";
+}
+
+void database_put_row(Tree *object, sqlite3_stmt *query) {
+    for (int i = 0; i < sqlite3_column_count(query); i++) {
+        const char *name = sqlite3_column_name(query, i);
+        switch (sqlite3_column_type(query, i)) {
+        case SQLITE_INTEGER: tree_put_integer(object, name, sqlite3_column_int64(query, i)); break;
+        case SQLITE_FLOAT: tree_put_number(object, name, sqlite3_column_double(query, i)); break;
+        default: tree_put_string(object, name, (const char *)sqlite3_column_text(query, i));
+        }
+    }
+}
+
+void database_put_rows(Store *store, Tree *list, sqlite3_stmt *query) {
+    while (database_next(store, query))
+        database_put_row(tree_put_object(list, NULL), query);
+}
+
+void database_check(Store *store) {
+    if (!database_run(store, "SELECT quick_check = 'ok' FROM pragma_quick_check(1)", ""))
+        note_code(store, SQLITE_CORRUPT);
 }
 
 static const char *variable(const char *name) {
@@ -142,8 +181,26 @@ static const char *uri_of(Arena *arena, const char *path, const char *parameters
     return text_string(&uri);
 }
 
+void database_attach(Store *store, const Store *source) {
+    Arena *arena = arena_create();
+    const char *uri = uri_of(arena, source->path, *source->frozen ? source->frozen : "?mode=ro");
+    sqlite3_stmt *query = database_query(store, "ATTACH ? AS source", "");
+    if (query) // a path's bytes must not be mended
+        sqlite3_bind_text(query, 1, uri, -1, SQLITE_STATIC);
+    database_finish(store, query);
+    arena_destroy(arena);
+}
+
+void database_detach(Store *store) {
+    sqlite3_exec(store->connection, "DETACH source", NULL, NULL, NULL);
+}
+
 static void disconnect(void *object) {
     Store *store = object;
+    for (sqlite3_stmt *query;
+         store->connection && (query = sqlite3_next_stmt(store->connection, NULL));)
+        sqlite3_finalize(query);
+    store->queries = (Map){.arena = store->queries.arena};
     sqlite3_close(store->connection);
     store->connection = NULL;
 }
@@ -152,7 +209,7 @@ static void connect_to(Store *store, const char *uri, int flags) {
     disconnect(store);
     note_code(store, sqlite3_open_v2(uri, &store->connection, flags | SQLITE_OPEN_URI, NULL));
     sqlite3_busy_timeout(store->connection, PATIENCE_MILLISECONDS);
-    execute(store, "PRAGMA foreign_keys = ON; PRAGMA trusted_schema = OFF");
+    database_execute(store, "PRAGMA foreign_keys = ON; PRAGMA trusted_schema = OFF");
 }
 
 // Refuses what is not ours to read. Call it inside a transaction.
@@ -162,24 +219,22 @@ static int64_t read_version(Store *store) {
     bool is_empty =
         !application && !version && !database_run(store, "SELECT count(*) FROM sqlite_master", "");
     if (!is_empty && (application != SCHEMA_APPLICATION || version < 1))
-        refuse(store, "is not a Kintune database; " LEFT_ALONE);
-    if (version > SCHEMA_VERSION) {
-        Error reason;
-        error_set(&reason,
-                  "has format %" PRId64 " from a newer Kintune, and this one reads up to %d; "
-                  "upgrade, or name another with --db",
-                  version, SCHEMA_VERSION);
-        refuse(store, reason.message);
-    }
+        database_refuse(store, "is not a Kintune database; " LEFT_ALONE);
+    if (version > SCHEMA_VERSION)
+        database_refuse(store,
+                        "has format %" PRId64 " from a newer Kintune, and this one reads up to %d; "
+                        "upgrade, or name another with --db",
+                        version, SCHEMA_VERSION);
     return version;
 }
 
 static bool migrate(Arena *arena, Store *store, Error *error) {
     database_begin(store, STORE_WRITE);
     for (int64_t version = read_version(store); !store->has_failed && version < SCHEMA_VERSION;) {
-        execute(store, schema_migrations[version++]);
-        execute(store, arena_format(arena, "PRAGMA application_id = %d; PRAGMA user_version = %d",
-                                    SCHEMA_APPLICATION, (int)version));
+        database_execute(store, schema_migrations[version++]);
+        database_execute(store,
+                         arena_format(arena, "PRAGMA application_id = %d; PRAGMA user_version = %d",
+                                      SCHEMA_APPLICATION, (int)version));
     }
     return database_end(store, error);
 }
@@ -192,7 +247,8 @@ static void use_write_ahead_log(Store *store) {
         code = sqlite3_exec(store->connection, "PRAGMA journal_mode = WAL", NULL, NULL, NULL);
     }
     note_code(store, code);
-    execute(store, "PRAGMA synchronous = NORMAL"); // a power cut may lose the latest records only
+    database_execute(store,
+                     "PRAGMA synchronous = NORMAL"); // a power cut may lose the latest records only
 }
 
 // Nothing is written before the file is known to be ours and sound.
@@ -206,9 +262,8 @@ static bool open_to_write(Arena *arena, Store *store, off_t size, Error *error) 
         note_code(store, SQLITE_READONLY);
     database_begin(store, STORE_READ);
     read_version(store);
-    if (size <= CHECKED_BYTES &&
-        !database_run(store, "SELECT quick_check = 'ok' FROM pragma_quick_check(1)", ""))
-        note_code(store, SQLITE_CORRUPT);
+    if (size <= CHECKED_BYTES)
+        database_check(store);
     if (!database_end(store, error))
         return false;
     use_write_ahead_log(store);
@@ -216,6 +271,7 @@ static bool open_to_write(Arena *arena, Store *store, off_t size, Error *error) 
 }
 
 static bool open_empty(Arena *arena, Store *store, Error *error) {
+    store->is_empty = true;
     connect_to(store, ":memory:", SQLITE_OPEN_READWRITE);
     return migrate(arena, store, error);
 }
@@ -224,8 +280,8 @@ static bool open_to_read(Arena *arena, Store *store, Error *error) {
     // Even a reader makes files beside the database, unless it is told that nobody writes.
     bool is_frozen = (access(path_folder(arena, store->path), W_OK) || access(store->path, W_OK)) &&
                      !file_exists(arena_format(arena, "%s-wal", store->path));
-    connect_to(store, uri_of(arena, store->path, is_frozen ? "?immutable=1" : ""),
-               SQLITE_OPEN_READWRITE);
+    store->frozen = is_frozen ? "?immutable=1" : "";
+    connect_to(store, uri_of(arena, store->path, store->frozen), SQLITE_OPEN_READWRITE);
     database_begin(store, STORE_READ);
     int64_t version = read_version(store);
     if (!database_end(store, error))
@@ -237,6 +293,7 @@ static bool open_to_read(Arena *arena, Store *store, Error *error) {
 
 Store *store_open(Arena *arena, const char *path, StoreMode mode, Error *error) {
     Store *store = arena_new(arena, Store);
+    *store = (Store){.frozen = "", .queries = {.arena = arena}};
     arena_defer(arena, disconnect, store);
     path = path ? path : default_path(arena);
     if (!path && mode == STORE_WRITE) {
@@ -257,4 +314,24 @@ Store *store_open(Arena *arena, const char *path, StoreMode mode, Error *error) 
     if (!is_open)
         disconnect(store);
     return is_open ? store : NULL;
+}
+
+const char *store_path(const Store *store) {
+    return store->path;
+}
+
+// SQLite must do the reading: closing the file ourselves would drop this process's locks on it.
+bool store_is_database(const char *path) {
+    struct stat status;
+    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode) || status.st_size < HEADER_BYTES)
+        return false;
+    Arena *arena = arena_create();
+    sqlite3 *connection;
+    int code = sqlite3_open_v2(uri_of(arena, path, "?immutable=1"), &connection,
+                               SQLITE_OPEN_READONLY | SQLITE_OPEN_URI, NULL);
+    if (code == SQLITE_OK)
+        code = sqlite3_exec(connection, "PRAGMA schema_version", NULL, NULL, NULL);
+    sqlite3_close(connection);
+    arena_destroy(arena);
+    return code == SQLITE_OK || code == SQLITE_CORRUPT;
 }

@@ -4,6 +4,7 @@
 // written as straight code and checked once, by database_end.
 #pragma once
 
+#include "base/tree.h"
 #include "store/store.h"
 
 #include <sqlite3.h>
@@ -11,6 +12,9 @@
 struct Store {
     sqlite3 *connection;
     const char *path;
+    const char *frozen; // what a reader's URI adds to the path
+    Map queries;        // prepared once, by their SQL
+    bool is_empty;      // the file holds no tables, or is not there; the connection is to memory
     bool has_failed;
     Error failure;
 };
@@ -18,11 +22,21 @@ struct Store {
 void database_begin(Store *store, StoreMode mode);
 bool database_end(Store *store, Error *error); // commits, or rolls back after a failure
 
+// Fails the transaction with "the database PATH " and the rest of the sentence.
+void database_refuse(Store *store, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+void database_execute(Store *store, const char *sql); // any number of statements
+void database_check(Store *store);                    // reads every page
+
+// Between transactions: makes another store's tables readable as `source.NAME`, and undoes that.
+void database_attach(Store *store, const Store *source);
+void database_detach(Store *store);
+
 // `types` has a letter for each parameter: `t` for text, `i` for an int64_t and `r` for a double.
 // With `I` and `R`, zero is stored as NULL.
 sqlite3_stmt *database_query(Store *store, const char *sql, const char *types, ...);
 
-// Moves to the next row. After the last it releases the query and returns false.
+// Moves to the next row, and returns false after the last. Every query must be run to its end.
 bool database_next(Store *store, sqlite3_stmt *query);
 
 // Runs a query to its end. Returns the first value of its last row, or 0.
@@ -31,3 +45,21 @@ int64_t database_finish(Store *store, sqlite3_stmt *query);
 #define database_run(store, ...) database_finish(store, database_query(store, __VA_ARGS__))
 
 const char *database_text(Arena *arena, sqlite3_stmt *query, int column); // "" for NULL
+
+// Gives `object` a member for each column of the current row, under the column's name.
+void database_put_row(Tree *object, sqlite3_stmt *query);
+void database_put_rows(Store *store, Tree *list, sqlite3_stmt *query);
+
+// The ids of the models that the parameter ?1 names, as `kintune db list` shows them or as their
+// files are called. NULL names them all.
+#define NAMED_MODELS                                                                               \
+    "(SELECT id FROM models WHERE ?1 IS NULL OR name IN (?1, ?1 || '.onnx') "                      \
+    "OR (length(?1) >= 8 AND substr(digest, 1, length(?1)) = ?1))"
+#define MODEL_NAME "iif(name GLOB '?*.onnx', substr(name, 1, length(name) - 5), name)"
+
+// Refuses a name that no model has. Returns the value for ?1 above.
+const char *database_need_model(Store *store, const char *name);
+
+int64_t database_find_task(Store *store, const Task *task); // these give 0 for what is not there
+int64_t database_find_model(Store *store, const Plan *plan);
+int64_t database_find_platform(Store *store, Platform platform);

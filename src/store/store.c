@@ -1,5 +1,6 @@
 #include "store/store.h"
 
+#include "base/file.h"
 #include "store/database.h"
 
 #include <math.h>
@@ -46,17 +47,16 @@ static Digest model_digest(const Plan *plan) {
     return digest;
 }
 
-// These three give 0 for what is not there.
-static int64_t find_model(Store *store, const Plan *plan) {
+int64_t database_find_model(Store *store, const Plan *plan) {
     Digest digest = model_digest(plan);
     return database_run(store, "SELECT id FROM models WHERE digest = ?", "t", digest.hex);
 }
 
-static int64_t find_task(Store *store, const Task *task) {
+int64_t database_find_task(Store *store, const Task *task) {
     return database_run(store, "SELECT id FROM tasks WHERE digest = ?", "t", task->digest.hex);
 }
 
-static int64_t find_platform(Store *store, Platform platform) {
+int64_t database_find_platform(Store *store, Platform platform) {
     return database_run(
         store, "SELECT id FROM platforms WHERE fingerprint = ? AND threads = ? AND generator = ?",
         "tii", platform.target->fingerprint.hex, (int64_t)platform.threads,
@@ -71,40 +71,59 @@ static void add_shape(Text *text, const Tensor *tensor) {
     text_add(text, "]");
 }
 
-static void add_task(Store *store, const Task *task) {
-    Text shapes = {.arena = arena_create()};
+const char *store_shapes(Arena *arena, const Task *task) {
+    Text shapes = {.arena = arena};
     add_shape(&shapes, task->output);
     list_each (input, task->inputs)
         add_shape(&shapes, *input);
     text_add(&shapes, "]");
-    database_run(store,
-                 "INSERT OR IGNORE INTO tasks (digest, family, class, flops, shapes, definition) "
-                 "VALUES (?, ?, ?, ?, ?, ?)",
-                 "tttrtt", task->digest.hex, task->family, task->kernel_class, task->flops,
-                 text_string(&shapes), task->text);
-    arena_destroy(shapes.arena);
+    return text_string(&shapes);
 }
 
-bool store_add_model(Store *store, Platform platform, const Plan *plan, const char *name,
-                     Error *error) {
+// A task that came from an export has no definition until now.
+static int64_t add_task(Store *store, const Task *task) {
+    Arena *arena = arena_create();
+    database_run(store,
+                 "INSERT INTO tasks (digest, family, class, flops, shapes, definition) "
+                 "VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (digest) DO UPDATE "
+                 "SET (family, class, flops, shapes, definition) = (?2, ?3, ?4, ?5, ?6) "
+                 "WHERE definition != ?6",
+                 "tttrtt", task->digest.hex, task->family, task->kernel_class, task->flops,
+                 store_shapes(arena, task), task->text);
+    arena_destroy(arena);
+    return database_find_task(store, task);
+}
+
+static int64_t add_platform(Store *store, Platform platform) {
     const Target *target = platform.target;
-    Digest digest = model_digest(plan);
-    database_begin(store, STORE_WRITE);
     database_run(
         store,
         "INSERT OR IGNORE INTO platforms (fingerprint, threads, generator, target, device) "
         "VALUES (?, ?, ?, ?, ?)",
         "tiitt", target->fingerprint.hex, (int64_t)platform.threads, (int64_t)GENERATOR_VERSION,
         target->isa->name, target->cpu);
+    return database_find_platform(store, platform);
+}
+
+bool store_add_model(Store *store, Platform platform, const Plan *plan, const char *name,
+                     Error *error) {
+    Digest digest = model_digest(plan);
+    database_begin(store, STORE_WRITE);
+    add_platform(store, platform);
     database_run(store, "INSERT OR IGNORE INTO models (digest, name) VALUES (?, ?)", "tt",
                  digest.hex, name);
-    int64_t model = find_model(store, plan);
-    list_each (used, plan->tasks) {
-        add_task(store, used->task);
+    int64_t model = database_find_model(store, plan);
+    list_each (used, plan->tasks)
         database_run(store, "INSERT OR IGNORE INTO uses (model, task, calls) VALUES (?, ?, ?)",
-                     "iii", model, find_task(store, used->task), (int64_t)used->count);
-    }
+                     "iii", model, add_task(store, used->task), (int64_t)used->count);
     return database_end(store, error);
+}
+
+const char *database_need_model(Store *store, const char *name) {
+    const char *file = name ? path_name(name) : NULL;
+    if (name && !database_run(store, "SELECT count(*) FROM " NAMED_MODELS, "t", file))
+        database_refuse(store, "has no model named %s; `kintune db list` shows its models", name);
+    return file;
 }
 
 #define SELECT_RECORDS                                                                             \
@@ -161,7 +180,8 @@ bool store_add_record(Store *store, Platform platform, const Task *task, Record 
                       Error *error) {
     Arena *arena = arena_create();
     database_begin(store, STORE_WRITE);
-    int64_t task_id = find_task(store, task), platform_id = find_platform(store, platform);
+    // Another process may have pruned either since the model was added.
+    int64_t task_id = add_task(store, task), platform_id = add_platform(store, platform);
     database_run(store, "INSERT OR IGNORE INTO compilers (identity) VALUES (?)", "t",
                  record->compiler);
     database_run(
@@ -186,18 +206,20 @@ bool store_add_record(Store *store, Platform platform, const Task *task, Record 
 bool store_best(Store *store, Platform platform, const Task *task, Arena *arena, Record *best,
                 Error *error) {
     database_begin(store, STORE_READ);
-    *best = find_best(store, arena, find_task(store, task), find_platform(store, platform));
+    *best = find_best(store, arena, database_find_task(store, task),
+                      database_find_platform(store, platform));
     return database_end(store, error);
 }
 
 bool store_history(Store *store, Platform platform, const Task *task, const char *compiler,
                    int limit, Arena *arena, RecordList *records, Error *error) {
     database_begin(store, STORE_READ);
-    sqlite3_stmt *query = database_query(
-        store,
-        SELECT_RECORDS "WHERE task = ? AND platform = ? AND identity = ? "
-                       "ORDER BY records.id DESC LIMIT ?",
-        "iiti", find_task(store, task), find_platform(store, platform), compiler, (int64_t)limit);
+    sqlite3_stmt *query =
+        database_query(store,
+                       SELECT_RECORDS "WHERE task = ? AND platform = ? AND identity = ? "
+                                      "ORDER BY records.id DESC LIMIT ?",
+                       "iiti", database_find_task(store, task),
+                       database_find_platform(store, platform), compiler, (int64_t)limit);
     *records = (RecordList){0};
     while (database_next(store, query))
         list_push(arena, records, read_record(arena, query));
@@ -209,32 +231,49 @@ bool store_add_verdict(Store *store, Platform platform, const Plan *plan, Verdic
     database_begin(store, STORE_WRITE);
     database_run(store,
                  "INSERT INTO verdicts (model, platform, made, untuned_seconds, tuned_seconds, "
-                 "accepted) VALUES (?, ?, ?, ?, ?, ?)",
-                 "iiiRRi", find_model(store, plan), find_platform(store, platform),
+                 "accepted) SELECT ?1, ?, ?, ?, ?, ? WHERE ?1 != 0",
+                 "iiiRRi", database_find_model(store, plan), add_platform(store, platform),
                  milliseconds_since_1970(), verdict.untuned_seconds, verdict.tuned_seconds,
                  (int64_t)verdict.is_accepted);
     return database_end(store, error);
+}
+
+// Whether `best` says how to build its task. A winner's schedule is then in `winner`.
+static bool is_usable(const Record *best, const Space *space, Schedule *winner) {
+    Error ignored;
+    return best->outcome == OUTCOME_BASELINE ||
+           (best->outcome == OUTCOME_WON &&
+            schedule_parse(space, best->schedule, winner, &ignored));
+}
+
+bool store_has_schedule(Store *store, Platform platform, const Task *task, const Space *space,
+                        bool *has_one, Error *error) {
+    Arena *arena = arena_create();
+    Record best;
+    Schedule winner;
+    bool is_read = store_best(store, platform, task, arena, &best, error);
+    *has_one = is_usable(&best, space, &winner);
+    arena_destroy(arena);
+    return is_read;
 }
 
 bool store_choose(Store *store, Platform platform, const Plan *plan, Space *const *spaces,
                   Schedule *schedules, int *stored, Error *error) {
     Arena *arena = arena_create();
     database_begin(store, STORE_READ);
-    int64_t platform_id = find_platform(store, platform);
+    int64_t platform_id = database_find_platform(store, platform);
     bool is_rejected = database_run(store,
                                     "SELECT NOT accepted FROM verdicts "
                                     "WHERE model = ? AND platform = ? ORDER BY id DESC LIMIT 1",
-                                    "ii", find_model(store, plan), platform_id);
+                                    "ii", database_find_model(store, plan), platform_id);
     *stored = 0;
     for (int i = 0; i < plan->tasks.count; i++) {
         Record best =
-            find_best(store, arena, find_task(store, plan->tasks.at[i].task), platform_id);
-        Error ignored;
-        bool has_winner = best.outcome == OUTCOME_WON &&
-                          schedule_parse(spaces[i], best.schedule, &schedules[i], &ignored);
-        if (!has_winner || is_rejected)
+            find_best(store, arena, database_find_task(store, plan->tasks.at[i].task), platform_id);
+        bool is_stored = is_usable(&best, spaces[i], &schedules[i]);
+        if (!is_stored || best.outcome == OUTCOME_BASELINE || is_rejected)
             schedules[i] = schedule_default(spaces[i]);
-        *stored += has_winner || best.outcome == OUTCOME_BASELINE;
+        *stored += is_stored;
     }
     arena_destroy(arena);
     return database_end(store, error);

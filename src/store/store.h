@@ -1,5 +1,5 @@
 // The schedule database: every measurement that tuning has made, and the best schedule of each
-// task. docs/tuning.md describes the format. Several processes may use one file at once.
+// task. docs/database.md describes the format. Several processes may use one file at once.
 #pragma once
 
 #include "measure/trial.h"
@@ -16,6 +16,9 @@ typedef enum {
 // when the arena goes. A file that is damaged, foreign or newer is refused and left as it is.
 Store *store_open(Arena *arena, const char *path, StoreMode mode, Error *error);
 
+const char *store_path(const Store *store);
+bool store_is_database(const char *path); // any of SQLite's, sound or not
+
 // Where a measurement holds. With GENERATOR_VERSION and a task's digest it is a record's key.
 typedef struct {
     const Target *target;
@@ -28,6 +31,13 @@ typedef struct {
 // tasks that have been tuned.
 bool store_choose(Store *store, Platform platform, const Plan *plan, Space *const *spaces,
                   Schedule *schedules, int *stored, Error *error);
+
+// Whether this task is one of those that store_choose counts.
+bool store_has_schedule(Store *store, Platform platform, const Task *task, const Space *space,
+                        bool *has_one, Error *error);
+
+// A task's shapes as they are stored: a JSON list of the output's and then each input's.
+const char *store_shapes(Arena *arena, const Task *task);
 
 // One trial, as it is kept.
 typedef struct {

@@ -1,0 +1,143 @@
+// Merging. An export is first read into a database of its own, so there is one way to merge.
+#include "base/file.h"
+#include "store/database.h"
+#include "store/export.h"
+#include "store/upkeep.h"
+
+static bool check_source(Store *source, Error *error) {
+    database_begin(source, STORE_READ);
+    database_check(source);
+    sqlite3_stmt *query =
+        database_query(source,
+                       "SELECT record, schedule, generator FROM bests JOIN records "
+                       "ON records.id = record JOIN platforms ON platforms.id = bests.platform",
+                       "");
+    while (database_next(source, query)) {
+        const char *schedule = (const char *)sqlite3_column_text(query, 1);
+        if (!export_check_schedule(schedule ? schedule : "", sqlite3_column_int64(query, 2), error))
+            database_refuse(source, "has an invalid record, number %lld: %s",
+                            sqlite3_column_int64(query, 0), error->message);
+    }
+    return database_end(source, error);
+}
+
+Store *store_open_source(Arena *arena, const char *path, Error *error) {
+    if (store_is_database(path)) {
+        Store *source = store_open(arena, path, STORE_READ, error);
+        if (source && source->is_empty)
+            error_set(error, "the database %s has no tables", path);
+        return source && !source->is_empty && check_source(source, error) ? source : NULL;
+    }
+    Arena *scratch = arena_create();
+    size_t size;
+    const char *bytes = file_read(scratch, path, &size, error);
+    const char *folder = bytes ? folder_temporary(arena, error) : NULL;
+    Store *source =
+        folder ? store_open(arena, path_join(arena, folder, "export.db"), STORE_WRITE, error)
+               : NULL;
+    bool is_read = source && export_read(source, path, bytes, size, error);
+    arena_destroy(scratch);
+    return is_read ? source : NULL;
+}
+
+// Makes a table that gives our id for each of the source's.
+#define MAP_IDS(table, key)                                                                        \
+    "CREATE TEMP TABLE " table "_ids (theirs INTEGER PRIMARY KEY, ours INTEGER); "                 \
+    "INSERT INTO " table "_ids SELECT s.id, m.id "                                                 \
+    "FROM source." table " s JOIN main." table " m USING (" key "); "
+
+static const char DESCRIPTIONS[] =
+    "INSERT INTO main.tasks (digest, family, class, flops, shapes, definition) "
+    "  SELECT digest, family, class, flops, shapes, definition FROM source.tasks WHERE true "
+    "  ON CONFLICT (digest) DO UPDATE SET definition = excluded.definition "
+    "  WHERE definition = '' AND excluded.definition != ''; "
+    "INSERT OR IGNORE INTO main.models (digest, name) SELECT digest, name FROM source.models; "
+    "INSERT OR IGNORE INTO main.platforms (fingerprint, threads, generator, target, device) "
+    "  SELECT fingerprint, threads, generator, target, device FROM source.platforms; "
+    "INSERT OR IGNORE INTO main.compilers (identity) SELECT identity FROM source.compilers; "
+    // clang-format off
+    MAP_IDS("tasks", "digest")
+    MAP_IDS("models", "digest")
+    MAP_IDS("platforms", "fingerprint, threads, generator")
+    MAP_IDS("compilers", "identity")
+    "INSERT OR IGNORE INTO main.uses (model, task, calls) SELECT m.ours, t.ours, calls "
+    "  FROM source.uses JOIN models_ids m ON m.theirs = model JOIN tasks_ids t ON t.theirs = task";
+// clang-format on
+
+// Records that say the same, to the precision of an export, are one. So merging twice adds nothing.
+#define RECORD_KEY "task, platform, compiler, schedule, outcome, rounded"
+
+static const char RECORDS[] =
+    "CREATE TEMP TABLE known (task, platform, compiler, schedule, outcome, rounded, ours, "
+    "  PRIMARY KEY (" RECORD_KEY ")) WITHOUT ROWID; "
+    "INSERT OR IGNORE INTO known "
+    "  SELECT task, platform, compiler, schedule, outcome, round(ifnull(relative, 0), 4), id "
+    "  FROM main.records WHERE task IN (SELECT ours FROM tasks_ids); "
+    "CREATE TEMP VIEW incoming AS SELECT id, t.ours + 0 AS task, p.ours + 0 AS platform, "
+    "    c.ours + 0 AS compiler, schedule, outcome, round(ifnull(relative, 0), 4) AS rounded, "
+    "    made, seconds, relative, reference, samples, note "
+    "  FROM source.records r JOIN tasks_ids t ON t.theirs = r.task "
+    "  JOIN platforms_ids p ON p.theirs = r.platform "
+    "  JOIN compilers_ids c ON c.theirs = r.compiler; "
+    "CREATE TEMP TABLE records_ids (theirs INTEGER PRIMARY KEY, ours INTEGER, is_new); "
+    "INSERT INTO records_ids SELECT id, ifnull(ours, row_number() OVER (ORDER BY id) + "
+    "    ifnull((SELECT seq FROM main.sqlite_sequence WHERE name = 'records'), 0)), ours IS NULL "
+    "  FROM incoming LEFT JOIN known USING (" RECORD_KEY "); "
+    "INSERT INTO main.records (id, task, platform, compiler, made, schedule, outcome, seconds, "
+    "    relative, reference, samples, note) "
+    "  SELECT ours, task, platform, compiler, made, schedule, outcome, seconds, relative, "
+    "    (SELECT ours FROM records_ids WHERE theirs = reference), samples, note "
+    "  FROM records_ids JOIN incoming ON id = theirs WHERE is_new";
+
+// Ties go by the text, so that the order of merging does not matter. A schedule that has computed
+// a wrong value here does not come back.
+static const char BESTS[] =
+    "CREATE TEMP TABLE gains AS "
+    "  SELECT new.task, new.platform, new.id AS record, old.schedule AS former, new.schedule "
+    "  FROM source.bests b JOIN records_ids ON theirs = b.record "
+    "  JOIN main.records new ON new.id = ours JOIN main.compilers nc ON nc.id = new.compiler "
+    "  LEFT JOIN main.bests held ON (held.task, held.platform) = (new.task, new.platform) "
+    "  LEFT JOIN main.records old ON old.id = held.record "
+    "  LEFT JOIN main.compilers oc ON oc.id = old.compiler "
+    "  WHERE new.outcome IN ('won', 'baseline') AND new.relative > 0 "
+    "  AND ifnull((round(new.relative, 4), new.schedule, nc.identity) < "
+    "             (round(old.relative, 4), old.schedule, oc.identity), true) "
+    "  AND NOT EXISTS (SELECT 1 FROM main.records WHERE task = new.task "
+    "    AND platform = new.platform AND schedule = new.schedule AND outcome = 'wrong'); "
+    "INSERT OR REPLACE INTO main.bests SELECT task, platform, record FROM gains; "
+    "CREATE INDEX temp.gains_by_key ON gains (task, platform)";
+
+// A verdict is about a set of schedules, so it comes along when some of them do.
+static const char VERDICTS[] =
+    "INSERT INTO main.verdicts (model, platform, made, untuned_seconds, tuned_seconds, accepted) "
+    "  SELECT m.ours, p.ours, made, untuned_seconds, tuned_seconds, accepted "
+    "  FROM (SELECT max(id), * FROM source.verdicts GROUP BY model, platform) v "
+    "  JOIN models_ids m ON m.theirs = v.model JOIN platforms_ids p ON p.theirs = v.platform "
+    "  WHERE NOT EXISTS (SELECT 1 FROM main.verdicts WHERE model = m.ours AND platform = p.ours) "
+    "  OR EXISTS (SELECT 1 FROM main.uses JOIN gains USING (task) "
+    "    WHERE model = m.ours AND platform = p.ours AND former IS NOT schedule)";
+
+static const char COUNTS[] = "SELECT (SELECT count(*) FROM source.bests) AS schedules, "
+                             "  (SELECT count(*) FROM gains WHERE former IS NULL) AS added, "
+                             "  (SELECT count(*) FROM gains WHERE former != schedule) AS replaced, "
+                             "  (SELECT count(*) FROM records_ids WHERE is_new) AS records";
+
+static const char TIDYING[] =
+    "DROP VIEW incoming; DROP TABLE known; DROP TABLE gains; DROP TABLE records_ids; "
+    "DROP TABLE tasks_ids; DROP TABLE models_ids; DROP TABLE platforms_ids; "
+    "DROP TABLE compilers_ids";
+
+bool store_merge(Store *store, Store *source, Tree *report, Error *error) {
+    database_attach(store, source);
+    database_begin(store, STORE_WRITE);
+    database_execute(store, DESCRIPTIONS);
+    database_execute(store, RECORDS);
+    database_execute(store, BESTS);
+    database_execute(store, VERDICTS);
+    for (sqlite3_stmt *query = database_query(store, COUNTS, ""); database_next(store, query);)
+        database_put_row(report, query);
+    database_execute(store, TIDYING);
+    bool is_merged = database_end(store, error);
+    database_detach(store);
+    return is_merged;
+}
