@@ -67,6 +67,10 @@ def tune(
     *,
     time: str | float | None = None,
     trials: int | None = None,
+    latency: str | None = None,
+    strategy: str | None = None,
+    families: str | None = None,
+    foresee: float | None = None,
     seed: int | None = None,
     shapes: Shapes | None = None,
     dims: Mapping[str, int] | None = None,
@@ -82,7 +86,10 @@ def tune(
 
     Ctrl-C builds the best so far and then raises KeyboardInterrupt.
     """
-    budget = [("time", time), ("trials", trials), ("seed", seed)]
+    budget = [("time", time), ("trials", trials), ("latency", latency), ("seed", seed)]
+    method = [("strategy", strategy), ("families", families), ("foresee", foresee)]
     settings = [("threads", threads), ("target", target), ("cc", cc), ("db", db), ("name", name)]
-    options = Options([*import_settings(shapes, dims, constants), *settings, *budget], progress)
+    options = Options(
+        [*import_settings(shapes, dims, constants), *settings, *budget, *method], progress
+    )
     return _build(library().kintune_tune, model, output, options)

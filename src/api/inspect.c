@@ -30,6 +30,29 @@ static void describe_unsupported(Tree *list, const OnnxObstacles *obstacles) {
     }
 }
 
+static void describe_tasks(Tree *tree, const Compilation *work) {
+    const Plan *plan = work->plan;
+    Families families = families_form(work->pool->arena, work->spaces, plan->tasks.count,
+                                      work->options->method.rule);
+    Tree *tasks = tree_put_list(tree, "tasks"), *list = tree_put_list(tree, "families");
+    for (int i = 0; i < plan->tasks.count; i++)
+        tree_put_string(package_describe_task(tasks, plan, i), "family",
+                        families.names[families.of_task[i]]);
+    for (int family = 0; family < families.count; family++) {
+        Tree *entry = tree_put_object(list, NULL);
+        tree_put_string(entry, "name", families.names[family]);
+        Tree *members = tree_put_list(entry, "tasks");
+        double flops = 0;
+        for (int i = 0; i < plan->tasks.count; i++) {
+            if (families.of_task[i] != family)
+                continue;
+            tree_put_string(members, NULL, plan->tasks.at[i].task->digest.hex);
+            flops += plan->tasks.at[i].count * plan->tasks.at[i].task->flops;
+        }
+        tree_put_number(entry, "flops", flops);
+    }
+}
+
 static bool inspect(Compilation *work, Tree *tree, Error *error) {
     bool is_imported = compilation_import(work, error);
     describe_unsupported(tree_put_list(tree, "unsupported"), &work->obstacles);
@@ -37,9 +60,7 @@ static bool inspect(Compilation *work, Tree *tree, Error *error) {
         return false;
     package_describe_plan(tree, work->plan);
     tree_put_integer(tree, "steps", work->plan->calls.count);
-    Tree *tasks = tree_put_list(tree, "tasks");
-    for (int i = 0; i < work->plan->tasks.count; i++)
-        package_describe_task(tasks, work->plan, i);
+    describe_tasks(tree, work);
 
     const bool *dumps = work->options->dumps;
     if (!dumps[DUMP_SCHEDULES] && !dumps[DUMP_LOOPS] && !dumps[DUMP_SOURCE])

@@ -12,7 +12,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const kintune_options defaults = {.target = "native", .name = "model", .tolerance = 1e-3};
+static const kintune_options defaults = {
+    .target = "native", .name = "model", .tolerance = 1e-3, .method.foresee = DEFAULT_FORESEE};
 
 const kintune_options *options_or_defaults(const kintune_options *options) {
     return options ? options : &defaults;
@@ -110,6 +111,22 @@ static bool read_sizes(Arena *arena, const char *text, FixedShape *shape) {
         text += strspn(text, " ");
     } while ((*text == ',' || (*text == 'x' && !is_list)) && text++);
     return strcmp(text, is_list ? "]" : "") == 0;
+}
+
+static bool is_duration(const char *text, double *seconds) {
+    static const struct {
+        const char *name;
+        double seconds;
+    } units[] = {{"", 1},   {"us", 1e-6}, {"ms", 1e-3}, {"s", 1},
+                 {"m", 60}, {"min", 60},  {"h", 3600}};
+    double number = read_number(&text);
+    for (int i = 0; i < COUNT_OF(units); i++) {
+        if (number > 0 && number < 1e9 && strcmp(text, units[i].name) == 0) {
+            *seconds = number * units[i].seconds;
+            return true;
+        }
+    }
+    return false;
 }
 
 // Splits `text` at `mark`, which may be NULL, into two parts that are not empty.
@@ -225,18 +242,48 @@ static bool set_model(kintune_options *options, const char *value, Error *error)
 }
 
 static bool set_time(kintune_options *options, const char *value, Error *error) {
-    static const struct {
-        const char *name;
-        double seconds;
-    } units[] = {{"", 1}, {"ms", 1e-3}, {"s", 1}, {"m", 60}, {"min", 60}, {"h", 3600}};
-    double number = read_number(&value);
-    for (int i = 0; i < COUNT_OF(units); i++) {
-        if (number > 0 && number < 1e9 && strcmp(value, units[i].name) == 0) {
-            options->seconds = number * units[i].seconds;
+    return is_duration(value, &options->seconds) ||
+           fail(error, "expected a time such as 90s, 5m or 1.5h");
+}
+
+// A bare number is refused, since --time would read it as seconds and a reader as milliseconds.
+static bool set_latency(kintune_options *options, const char *value, Error *error) {
+    const char *unit = value;
+    double number = read_number(&unit);
+    Latency latency = {.share = strcmp(unit, "%") == 0 ? number / 100 : 0};
+    if (!(latency.share > 0) && (!*unit || !is_duration(value, &latency.seconds)))
+        return fail(error,
+                    "expected a time such as 12ms, or a share of the untuned one, as in 95%%");
+    options->latency = latency;
+    return true;
+}
+
+static bool set_strategy(kintune_options *options, const char *value, Error *error) {
+    for (Strategy strategy = 0; strategy < STRATEGY_COUNT; strategy++) {
+        if (strcmp(value, strategy_name(strategy)) == 0) {
+            options->method.strategy = strategy;
             return true;
         }
     }
-    return fail(error, "expected a time such as 90s, 5m or 1.5h");
+    return fail(error, "expected auto, family or ansor");
+}
+
+static bool set_families(kintune_options *options, const char *value, Error *error) {
+    for (FamilyRule rule = 0; rule < FAMILY_RULE_COUNT; rule++) {
+        if (strcmp(value, family_rule_name(rule)) == 0) {
+            options->method.rule = rule;
+            return true;
+        }
+    }
+    return fail(error, "expected core, sequence or count");
+}
+
+static bool set_foresee(kintune_options *options, const char *value, Error *error) {
+    double share = read_number(&value);
+    if (*value || !(share > 0 && share < 1))
+        return fail(error, "expected a number between 0 and 1, such as 0.25");
+    options->method.foresee = share;
+    return true;
 }
 
 static bool set_trials(kintune_options *options, const char *value, Error *error) {
@@ -286,12 +333,16 @@ static const struct {
     {"db", set_database},
     {"dim", set_dimension},
     {"dump", set_dump},
+    {"families", set_families},
+    {"foresee", set_foresee},
     {"inputs", set_inputs},
+    {"latency", set_latency},
     {"model", set_model},
     {"name", set_name},
     {"schedule", set_schedule},
     {"seed", set_seed},
     {"shape", set_shape},
+    {"strategy", set_strategy},
     {"target", set_target},
     {"threads", set_threads},
     {"time", set_time},

@@ -4,6 +4,7 @@
 #include "base/tree.h"
 #include "formats/onnx.h"
 #include "kintune.h"
+#include "search/method.h"
 
 #include <stdatomic.h>
 
@@ -14,6 +15,11 @@ typedef struct {
 } NamedValue;
 
 typedef List(NamedValue) NamedValueList;
+
+// A time, or a share of the untuned model's. Both are 0 when none was given.
+typedef struct {
+    double seconds, share;
+} Latency;
 
 struct kintune_options {
     Arena *arena;
@@ -32,6 +38,8 @@ struct kintune_options {
     double seconds; // --time; 0 when it was not given
     int64_t trials; // 0 when it was not given
     uint64_t seed;
+    Method method;
+    Latency latency; // at which tuning stops
 
     const char *inputs; // verify: a .npz file
     const char *data;   // verify: a test data folder

@@ -2,94 +2,20 @@
 //
 // The untuned build comes first because it shows what a build and an inference cost, and so how
 // much of the budget must be kept for the end.
-#include "api/compilation.h"
-#include "api/confirm.h"
 #include "api/result.h"
+#include "api/tuning.h"
 #include "base/clock.h"
 #include "base/file.h"
-#include "measure/local.h"
-#include "search/search.h"
 
-#include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
-#include <string.h>
 
 #define DEFAULT_SECONDS 60.0
 #define BUILD_MARGIN 1.3 // tuned kernels tend to be longer
-
-enum { MOST_FAILURE_NOTES = 5 };
-
-typedef struct {
-    Schedule *schedules;
-    Draft *draft;
-    Package *package;
-} Version;
-
-typedef struct {
-    Compilation work;
-    const kintune_options *options;
-    const char *folder;
-    Arena *arena;
-    double started, budget; // the budget may be infinite
-
-    Toolchain *toolchain;
-    Archive archive;
-    Search *search;
-    int failure_notes;
-
-    Version untuned, tuned;
-    Confirmation confirmation;
-    Verdict verdict;
-} Tuning;
 
 static double budget_of(const kintune_options *options) {
     if (options->seconds > 0)
         return options->seconds;
     return options->trials ? INFINITY : DEFAULT_SECONDS;
-}
-
-static void show(const Tuning *tuning, const char *activity) {
-    const kintune_options *options = tuning->options;
-    int64_t trials = search_standing(tuning->search).trials;
-    double spent = clock_now() - tuning->started;
-    double fraction = fmax(spent / tuning->budget,
-                           options->trials ? (double)trials / (double)options->trials : 0);
-    if (isfinite(tuning->budget))
-        options_progress(options, fmin(fraction, 1), "%.0f s left, %" PRId64 " trials, %s",
-                         fmax(tuning->budget - spent, 0), trials, activity);
-    else
-        options_progress(options, fraction, "%" PRId64 " of %" PRId64 " trials, %s", trials,
-                         options->trials, activity);
-}
-
-static void note_failure(Tuning *tuning, const Trial *trial) {
-    static const char *const verbs[OUTCOME_COUNT] = {[OUTCOME_UNBUILT] = "did not build",
-                                                     [OUTCOME_CRASHED] = "crashed",
-                                                     [OUTCOME_HUNG] = "hung",
-                                                     [OUTCOME_WRONG] = "computed a wrong value"};
-    const Task *task = tuning->work.plan->tasks.at[trial->task].task;
-    if (tuning->failure_notes++ < MOST_FAILURE_NOTES)
-        options_note(tuning->options, "%s of task %.8s (%s) %s and is skipped: %.*s",
-                     trial->is_baseline ? "the baseline" : "a candidate", task->digest.hex,
-                     task->kernel_class, verbs[trial->outcome], (int)strcspn(trial->note, "\n"),
-                     trial->note);
-}
-
-static void hear(void *context, const Trial *trial, Standing standing) {
-    Tuning *tuning = context;
-    if (outcome_is_failure(trial->outcome))
-        note_failure(tuning, trial);
-    if (trial->is_baseline) {
-        show(tuning, "timing the first kernels");
-        return;
-    }
-    // The kernels' sum says by how much the model has gained, and the model itself from where.
-    double untuned_ms = 1e3 * tuning->confirmation.seconds;
-    char text[64];
-    snprintf(text, sizeof text, "%.4g ms (untuned %.4g ms)",
-             untuned_ms * standing.latency / standing.untuned, untuned_ms);
-    show(tuning, text);
 }
 
 // Whatever can be refused is refused here, before the time is spent.
@@ -118,9 +44,10 @@ static bool prepare(Tuning *tuning, Error *error) {
                          .spaces = work->spaces,
                          .name = path_name(work->model),
                          .archive = tuning->archive,
+                         .method = options->method,
                          .seed = options->seed,
                          .trials = options->trials,
-                         .listener = hear,
+                         .listener = tuning_hear,
                          .context = tuning};
     return (tuning->search = search_open(tuning->arena, &setup, error));
 }
@@ -132,30 +59,12 @@ static bool build(Tuning *tuning, Version *version, Error *error) {
                 package_load(draft_folder(version->draft), tuning->work.threads, error));
 }
 
-static bool search_until(Tuning *tuning, double deadline, Error *error) {
-    const Compilation *work = &tuning->work;
-    LocalSetup setup = {.pool = work->pool,
-                        .plan = work->plan,
-                        .spaces = work->spaces,
-                        .target = &work->target,
-                        .threads = work->threads,
-                        .toolchain = tuning->toolchain,
-                        .cutoff = {deadline, &tuning->options->is_interrupted}};
-    if (cutoff_seconds_left(setup.cutoff) <= 0)
-        return true;
-    Arena *arena = arena_create();
-    Measurer *measurer = local_measurer(arena, &setup, error);
-    bool has_run = measurer && search_run(tuning->search, measurer, error);
-    arena_destroy(arena);
-    return has_run;
-}
-
 static bool build_and_search(Tuning *tuning, Error *error) {
     const Compilation *work = &tuning->work;
     tuning->untuned.schedules = arena_array(tuning->arena, Schedule, work->plan->tasks.count);
     for (int i = 0; i < work->plan->tasks.count; i++)
         tuning->untuned.schedules[i] = schedule_default(work->spaces[i]);
-    show(tuning, "building the untuned model");
+    tuning_show(tuning, "building the untuned model");
     double start = clock_now();
     if (!build(tuning, &tuning->untuned, error))
         return false;
@@ -164,10 +73,10 @@ static bool build_and_search(Tuning *tuning, Error *error) {
 
     double deadline = tuning->started + tuning->budget - BUILD_MARGIN * build_seconds -
                       confirm_seconds(&tuning->confirmation, tuning->budget);
-    if (!search_until(tuning, deadline, error))
+    if (!tuning_climb(tuning, deadline, error))
         return false;
-    if (!search_standing(tuning->search).trials && deadline - clock_now() < build_seconds &&
-        !options_are_interrupted(tuning->options))
+    if (!search_standing(tuning->search).trials && search_ending(tuning->search) == END_BUDGET &&
+        deadline - clock_now() < build_seconds && !options_are_interrupted(tuning->options))
         options_note(tuning->options,
                      "there was no time for a trial, since one build of this model takes %.2g s; "
                      "give more with --time",
@@ -181,11 +90,11 @@ static bool judge(Tuning *tuning, Error *error) {
     tuning->tuned.schedules = arena_array(tuning->arena, Schedule, tuning->work.plan->tasks.count);
     if (!search_bests(tuning->search, tuning->tuned.schedules))
         return true;
-    show(tuning, "building the tuned model");
+    tuning_show(tuning, "building the tuned model");
     if (!build(tuning, &tuning->tuned, error))
         return false;
 
-    show(tuning, "timing tuned against untuned");
+    tuning_show(tuning, "timing tuned against untuned");
     Error difference;
     if (confirm_outputs(confirmation, tuning->tuned.package, &difference))
         tuning->verdict = confirm_race(confirmation, tuning->tuned.package,
@@ -206,10 +115,13 @@ static bool ship(Tuning *tuning, Error *error) {
 }
 
 static Tree *describe(const Tuning *tuning) {
+    static const char *const endings[] = {
+        [END_BUDGET] = "budget", [END_GOAL] = "latency", [END_EXHAUSTED] = "converged"};
     Standing standing = search_standing(tuning->search);
     Verdict verdict = tuning->verdict;
     Tree *report = tree_create();
     compilation_report(&tuning->work, tuning->folder, report);
+    tree_put_string(report, "strategy", strategy_name(tuning->options->method.strategy));
     tree_put_integer(report, "trials", standing.trials);
     tree_put_integer(report, "failed", standing.failures);
     tree_put_integer(report, "stored", standing.stored);
@@ -218,6 +130,8 @@ static Tree *describe(const Tuning *tuning) {
     tree_put_number(report, "tuned_ms",
                     1e3 * (verdict.is_accepted ? verdict.tuned_seconds : verdict.untuned_seconds));
     tree_put_string(report, "shipped", verdict.is_accepted ? "tuned" : "untuned");
+    tree_put_string(report, "ended", endings[search_ending(tuning->search)]);
+    tree_put_number(report, "training_seconds", standing.training_seconds);
     tree_put_bool(report, "interrupted", options_are_interrupted(tuning->options));
     return report;
 }

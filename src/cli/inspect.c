@@ -23,6 +23,18 @@ static void print_tasks(const kintune_report *tasks) {
     table_print(&table, "llrrlll");
 }
 
+static void print_families(const kintune_report *families) {
+    Table table = {0};
+    table_add_all(&table, "tasks|in all|family");
+    for (int i = 0; i < kintune_report_count(families); i++) {
+        const kintune_report *family = kintune_report_at(families, i);
+        table_add(&table, "%d", kintune_report_count(kintune_report_get(family, "tasks")));
+        table_add(&table, "%s", phrase_of_amount(number_of(family, "flops"), "FLOP").text);
+        table_add(&table, "%s", string_of(family, "name"));
+    }
+    table_print(&table, "rrl");
+}
+
 // The error that comes with unsupported nodes lists them.
 static void print(const kintune_report *report) {
     printf("%s: opset %.0f, %s\n\n", string_of(report, "model"), number_of(report, "opset"),
@@ -33,6 +45,8 @@ static void print(const kintune_report *report) {
     if (!tasks)
         return;
     print_tasks(tasks);
+    printf("\n");
+    print_families(kintune_report_get(report, "families"));
     printf("\n%s in %s, %s, %s of workspace\n",
            phrase_of_count(kintune_report_count(tasks), "task").text,
            phrase_of_count(number_of(report, "steps"), "step").text,
@@ -47,7 +61,7 @@ const Command inspect_command = {
     .description =
         "Shows the inputs, the outputs, and the fused tasks with their family, class, count and\n"
         "arithmetic. Unsupported nodes are all listed at once. It needs no C compiler.\n",
-    .options = IMPORT_OPTIONS " " BUILD_OPTIONS " schedule dump json",
+    .options = IMPORT_OPTIONS " " BUILD_OPTIONS " families schedule dump json",
     .run = run,
     .print = print,
 };

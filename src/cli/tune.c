@@ -3,6 +3,7 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 static kintune_error *run(const Arguments *arguments, kintune_report **report) {
     return kintune_tune(arguments->path, arguments_value(arguments, "output"), arguments->options,
@@ -19,6 +20,10 @@ static void print(const kintune_report *report) {
     if (number_of(report, "stored") > 0)
         printf("; %.0f had been tuned before", number_of(report, "stored"));
     printf("\n");
+    if (strcmp(string_of(report, "ended"), "latency") == 0)
+        printf("Stopped early: the kernels' times add up to the latency asked for\n");
+    if (strcmp(string_of(report, "ended"), "converged") == 0)
+        printf("Stopped early: no task promised any further gain\n");
     double untuned = number_of(report, "untuned_ms"), tuned = number_of(report, "tuned_ms");
     if (isfinite(untuned / tuned))
         printf("Untuned %.3f ms, tuned %.3f ms (%.2fx)\n", untuned, tuned, untuned / tuned);
@@ -35,7 +40,8 @@ const Command tune_command = {
         "Times candidate kernels on this machine and builds the best. Every measurement is "
         "stored,\n"
         "so the same command carries on where it stopped. Ctrl-C builds the best so far.\n",
-    .options = "output time trials seed " IMPORT_OPTIONS " " BUILD_OPTIONS " name dump json",
+    .options = "output time trials latency strategy families foresee seed " IMPORT_OPTIONS
+               " " BUILD_OPTIONS " name dump json",
     .run = run,
     .print = print,
     .writes_folder = true,

@@ -53,20 +53,10 @@ typedef struct {
     const Study *study;
     const CostModel *model;
     Population *population;
-    Map members;
-    int scored;
     Coverage coverage;
     double *fitness;  // for each member: its score and its bonus
     float *surprises; // for each observation: the logarithm of its score over the model's
 } Evolution;
-
-static void admit(Evolution *evolution, Schedule schedule) {
-    uint64_t hash = trial_hash(&schedule);
-    if (map_find(&evolution->members, &hash, sizeof hash))
-        return;
-    map_insert(&evolution->members, &hash, sizeof hash, evolution);
-    evolution->population->schedules[evolution->population->count++] = schedule;
-}
 
 static int differences(const Schedule *a, const Schedule *b, int stages) {
     int count = 0;
@@ -97,10 +87,8 @@ static float nearby_surprise(const Evolution *evolution, const Schedule *schedul
 static bool score_newcomers(Evolution *evolution, Error *error) {
     const Study *study = evolution->study;
     Population *population = evolution->population;
-    int first = evolution->scored;
-    evolution->scored = population->count;
-    if (!model_predict(evolution->model, study, population->schedules + first,
-                       population->count - first, population->scores + first, error))
+    int first = population->scored;
+    if (!population_score(population, evolution->model, study, error))
         return false;
     for (int i = first; i < population->count; i++) {
         if (i < study->observations.count) {
@@ -120,9 +108,9 @@ static bool score_newcomers(Evolution *evolution, Error *error) {
 // to tell apart. So a parent is the best of a few drawn at random.
 static const Schedule *draw_parent(const Evolution *evolution, Random *random) {
     const double *fitness = evolution->fitness;
-    int64_t parent = random_below(random, evolution->scored);
+    int64_t parent = random_below(random, evolution->population->scored);
     for (int i = 0; i < 7; i++) {
-        int64_t rival = random_below(random, evolution->scored);
+        int64_t rival = random_below(random, evolution->population->scored);
         parent = fitness[rival] > fitness[parent] ? rival : parent;
     }
     return &evolution->population->schedules[parent];
@@ -134,31 +122,29 @@ bool evolve(Arena *arena, Study *study, const CostModel *model, Random *random,
         add_seeds(study, random);
     int capacity =
         MOST_OBSERVATIONS + 1 + MOST_SEEDS + NEIGHBOURS + STRANGERS + GENERATIONS * BROOD;
-    *population = (Population){.schedules = arena_array(arena, Schedule, capacity),
-                               .scores = arena_array(arena, float, capacity)};
+    *population = population_create(arena, capacity);
     Evolution evolution = {.study = study,
                            .model = model,
                            .population = population,
-                           .members = {.arena = arena},
                            .coverage = coverage_of(study),
                            .fitness = arena_array(arena, double, capacity),
                            .surprises = arena_array(arena, float, MOST_OBSERVATIONS)};
     list_each (seen, study->observations)
-        admit(&evolution, seen->schedule);
-    admit(&evolution, study->analytic);
+        population_admit(population, seen->schedule);
+    population_admit(population, study->analytic);
     list_each (seed, study->seeds)
-        admit(&evolution, *seed);
+        population_admit(population, *seed);
     for (int i = 0; i < NEIGHBOURS; i++)
-        admit(&evolution, schedule_mutate(study->space, &study->best, random));
+        population_admit(population, schedule_mutate(study->space, &study->best, random));
     for (int i = 0; i < STRANGERS; i++)
-        admit(&evolution, schedule_sample(study->space, random));
+        population_admit(population, schedule_sample(study->space, random));
 
     for (int generation = 0; generation < GENERATIONS; generation++) {
         if (!score_newcomers(&evolution, error))
             return false;
         for (int i = 0; i < BROOD; i++)
-            admit(&evolution,
-                  schedule_mutate(study->space, draw_parent(&evolution, random), random));
+            population_admit(
+                population, schedule_mutate(study->space, draw_parent(&evolution, random), random));
     }
     return score_newcomers(&evolution, error);
 }

@@ -1,14 +1,9 @@
-// Ansor's evolutionary search: breeding schedules that the cost model likes, without measuring.
+// Guided evolution: breeding schedules that the cost model likes, from those known to be good.
 #pragma once
 
-#include "search/model.h"
+#include "search/population.h"
 
-typedef struct {
-    Schedule *schedules; // all different; the first are the study's observations
-    float *scores;
-    int count;
-} Population;
-
-// Every schedule that the evolution met, with its predicted score.
+// Every schedule that the evolution met, with its predicted score. The first are the study's
+// observations.
 bool evolve(Arena *arena, Study *study, const CostModel *model, Random *random,
             Population *population, Error *error);

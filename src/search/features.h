@@ -10,7 +10,7 @@ enum {
     FEATURE_COUNT = 7 + COST_TERMS + FEATURED_STAGES * (COST_TERMS + DECISION_COUNT),
 };
 
-// `best` is the cost of the task's best schedule. Terms relative to it mean the same in
+// `best` is the cost of the task's leader. Terms relative to it mean the same in
 // every task, so that what one task teaches carries over to the others.
 void features_extract(const Task *task, const Schedule *schedule, const Cost *cost,
                       const Cost *best, float features[FEATURE_COUNT]);

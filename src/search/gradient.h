@@ -1,13 +1,8 @@
-// Ansor's task scheduler: the next round goes to the task that promises to save the most time.
+// Ansor's measure of a task's potential: the time that its next round promises to save.
 #pragma once
 
 #include "search/study.h"
 
-// The model's latency as the sum of its kernels', in seconds.
-double gradient_latency(const Study *studies, int count);
-
-// The expected change in latency from one more round of studies[which]; zero or less.
+// The expected change in latency from one more round of studies[which]; zero or less. In a
+// study that is not cold, only the time above its limit counts as there to be saved.
 double gradient_of(const Study *studies, int count, int which);
-
-// The study with the steepest gradient, or -1 when every one is retired or too small to matter.
-int gradient_choose(const Study *studies, int count);

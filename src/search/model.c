@@ -7,20 +7,32 @@
 
 enum { FEWEST_NEW_TRIALS = 16 };
 
-struct CostModel {
-    Trees *trees;
-    int trials; // that its studies had when it was fitted
+// Guided trees are smaller than Ansor's: they have only the analytic model's error to learn.
+static const TreeShape shapes[] = {
+    [MODEL_PLAIN] = {.depth = 10, .least_leaf_weight = 0},
+    [MODEL_GUIDED] = {.depth = 5, .least_leaf_weight = 2},
 };
 
-CostModel *model_create(Arena *arena) {
+struct CostModel {
+    ModelKind kind;
+    Trees *trees;
+    int trials; // that its studies had when it was fitted
+    int rows;   // that it was fitted to
+};
+
+CostModel *model_create(Arena *arena, ModelKind kind) {
     CostModel *model = arena_new(arena, CostModel);
-    model->trees = trees_create(arena);
+    *model = (CostModel){kind, trees_create(arena, shapes[kind])};
     return model;
 }
 
-// A loser that was timed faster than the best was lucky.
+// A loser that was timed faster than the leader was lucky.
 float model_score(const Study *study, double relative) {
-    return (float)fmin(study->relative / relative, 1);
+    return (float)fmin(study->leader.relative / relative, 1);
+}
+
+double model_relative(const Study *study, float score) {
+    return score > 0 && isfinite(study->leader.relative) ? study->leader.relative / score : 0;
 }
 
 // Fills in the features, and returns the analytic estimate of the score.
@@ -30,55 +42,61 @@ static float describe(const Study *study, const Schedule *schedule, float *featu
     return (float)fmin(fmax(study->cost.cycles, 1) / fmax(cost.cycles, 1), 1);
 }
 
-// A study's first trial is its baseline, which teaches nothing.
-static int trials_of(const Study *studies, int count) {
+// A warm study's first trial is its baseline, which teaches nothing.
+static int trials_of(StudyList studies) {
     int trials = 0;
-    for (int i = 0; i < count; i++)
-        trials += studies[i].trials - 1;
+    list_each (study, studies)
+        trials += (*study)->trials - !(*study)->is_cold;
     return trials;
 }
 
-bool model_is_stale(const CostModel *model, const Study *studies, int count) {
-    int fresh = trials_of(studies, count) - model->trials;
+bool model_is_stale(const CostModel *model, StudyList studies) {
+    int fresh = trials_of(studies) - model->trials;
+    if (model->kind == MODEL_PLAIN)
+        return fresh > 0;
     return fresh >= FEWEST_NEW_TRIALS && (fresh >= model->trials / 8 || fresh >= MOST_OBSERVATIONS);
 }
 
-bool model_train(CostModel *model, const Study *studies, int count, Error *error) {
+bool model_train(CostModel *model, StudyList studies, Error *error) {
     size_t capacity = 0;
-    for (int i = 0; i < count; i++)
-        capacity += (size_t)studies[i].observations.count;
+    list_each (study, studies)
+        capacity += (size_t)(*study)->observations.count;
     Arena *arena = arena_create();
     float *features = arena_array(arena, float, capacity *FEATURE_COUNT);
-    float *errors = arena_array(arena, float, capacity);
+    float *targets = arena_array(arena, float, capacity);
     float *scores = arena_array(arena, float, capacity);
     size_t rows = 0;
-    for (const Study *study = studies; study < studies + count; study++) {
-        list_each (seen, study->observations) {
-            scores[rows] = model_score(study, seen->relative);
-            float estimate = describe(study, &seen->schedule, features + rows * FEATURE_COUNT);
-            errors[rows] = logf(scores[rows] / estimate);
-            rows++;
+    list_each (study, studies) {
+        list_each (seen, (*study)->observations) {
+            float score = scores[rows] = model_score(*study, seen->relative);
+            float estimate = describe(*study, &seen->schedule, features + rows * FEATURE_COUNT);
+            targets[rows++] = model->kind == MODEL_PLAIN ? score : logf(score / estimate);
         }
     }
     // Weighting by the score spends the trees on telling fast schedules apart.
-    bool is_fitted =
-        trees_fit(model->trees, (Table){features, (int)rows, FEATURE_COUNT}, errors, scores, error);
+    Table table = {features, (int)rows, FEATURE_COUNT};
+    bool is_fitted = !rows || trees_fit(model->trees, table, targets, scores, error);
     arena_destroy(arena);
-    model->trials = trials_of(studies, count);
+    model->trials = trials_of(studies);
+    model->rows = (int)rows;
     return is_fitted;
+}
+
+bool model_can_predict(const CostModel *model) {
+    return model->kind == MODEL_GUIDED || model->rows > 0;
 }
 
 bool model_predict(const CostModel *model, const Study *study, const Schedule *schedules, int count,
                    float *scores, Error *error) {
     Arena *arena = arena_create();
     float *features = arena_array(arena, float, (size_t)count *FEATURE_COUNT);
-    float *errors = arena_array(arena, float, count);
+    float *learnt = arena_array(arena, float, count);
     for (int i = 0; i < count; i++)
         scores[i] = describe(study, &schedules[i], features + (size_t)i * FEATURE_COUNT);
     bool is_predicted =
-        trees_predict(model->trees, (Table){features, count, FEATURE_COUNT}, errors, error);
+        trees_predict(model->trees, (Table){features, count, FEATURE_COUNT}, learnt, error);
     for (int i = 0; i < count; i++)
-        scores[i] *= expf(errors[i]);
+        scores[i] = model->kind == MODEL_PLAIN ? learnt[i] : scores[i] * expf(learnt[i]);
     arena_destroy(arena);
     return is_predicted;
 }

@@ -1,21 +1,26 @@
 // The learned cost model, which any group of studies can share.
 //
-// It predicts a schedule's *score*, Ansor's label: the time of the task's best over its own. The
-// analytic model gives the first estimate, and trees learn by what factor that is off. So it is
-// useful before it has seen a single measurement.
+// It predicts a schedule's *score*, Ansor's label: the time of the task's leader over its own.
 #pragma once
 
 #include "search/study.h"
 
+typedef enum {
+    MODEL_PLAIN,  // Ansor's: trees learn the score itself, and know nothing until they have
+    MODEL_GUIDED, // the analytic model estimates it, and trees learn by what factor that is off
+} ModelKind;
+
 typedef struct CostModel CostModel;
 
-CostModel *model_create(Arena *arena);
+CostModel *model_create(Arena *arena, ModelKind kind);
 
 // Whether the studies have had enough new trials to be worth fitting again.
-bool model_is_stale(const CostModel *model, const Study *studies, int count);
-bool model_train(CostModel *model, const Study *studies, int count, Error *error);
+bool model_is_stale(const CostModel *model, StudyList studies);
+bool model_train(CostModel *model, StudyList studies, Error *error);
+bool model_can_predict(const CostModel *model);
 
 bool model_predict(const CostModel *model, const Study *study, const Schedule *schedules, int count,
                    float *scores, Error *error);
 
 float model_score(const Study *study, double relative); // what a measured schedule scores
+double model_relative(const Study *study, float score); // the reverse; 0 if there is no telling

@@ -1,60 +1,87 @@
 #include "search/search.h"
 
 #include "base/number.h"
-#include "measure/match.h"
-#include "search/gradient.h"
-#include "search/shortlist.h"
+#include "search/round.h"
+#include "search/turns.h"
 
 #include <math.h>
 
-// Rounds are small, so that the task scheduler gets to decide often. A batch holds several, so that
-// every core has enough to build.
-enum { ROUND_TRIALS = 4, TRIALS_PER_JOB = 8, MOST_TRIALS = 64 };
-#define TRAINING_SHARE 0.05 // of the time; a fit may start while the share is below this
+// A guided round is small, so that the task scheduler gets to decide often.
+enum { GUIDED_ROUND = 4, LARGEST_ROUND = 64, SMALLEST_TIMED_ROUND = 8, ROUNDS_PER_TASK = 12 };
+#define TRAINING_SHARE 0.05 // of the time; a guided model is fitted while the share is below this
+#define LAST_SHARE 0.15     // of the budget; the rounds in it are the last
+#define NEAR_LIMIT 1.03 // a task this close to its limit has nothing to gain that timing can see
+
+// Studies that share a cost model.
+typedef struct {
+    StudyList members;
+    CostModel *model;
+} Group;
 
 struct Search {
     SearchSetup setup;
+    bool is_cold;
     Study *studies;
     int count;
-    CostModel *model;
+    Families families;
+    Group *groups;
     Random random;
-    Standing standing;
-
-    Measurer *measurer;
-    double started, training_seconds;
-    double trial_seconds; // what a trial took in the last batch, with its share of building
-    Trial batch[MOST_TRIALS];
-    int batch_size;
+    Queue queue;
+    double started;
+    Ending ending;
 };
 
+static Group *group_of(const Search *search, const Study *study) {
+    return &search->groups[search->setup.method.strategy == STRATEGY_ANSOR ? 0 : study->family];
+}
+
 Search *search_open(Arena *arena, const SearchSetup *setup, Error *error) {
-    const Archive *archive = &setup->archive;
-    if (!store_add_model(archive->store, archive->platform, setup->plan, setup->name, error))
+    const Plan *plan = setup->plan;
+    if (!store_add_model(setup->archive.store, setup->archive.platform, plan, setup->name, error))
         return NULL;
+    int count = plan->tasks.count;
     Search *search = arena_new(arena, Search);
-    search->setup = *setup;
-    search->count = setup->plan->tasks.count;
-    search->studies = arena_array(arena, Study, search->count);
-    search->model = model_create(arena);
-    search->random = (Random){setup->seed};
-    for (int i = 0; i < search->count; i++) {
+    *search = (Search){.setup = *setup,
+                       .is_cold = strategy_is_cold(setup->method.strategy),
+                       .studies = arena_array(arena, Study, count),
+                       .count = count,
+                       .families = families_form(arena, setup->spaces, count, setup->method.rule),
+                       .groups = arena_array(arena, Group, count),
+                       .random = {setup->seed}};
+    search->queue = (Queue){.studies = search->studies,
+                            .count = count,
+                            .archive = &search->setup.archive,
+                            .most_trials = setup->trials,
+                            .listener = setup->listener,
+                            .context = setup->context};
+    for (int i = 0; i < count; i++) {
         Study *study = &search->studies[i];
-        if (!study_open(study, arena, &setup->plan->tasks.at[i], setup->spaces[i], archive, error))
+        if (!study_open(study, arena, &plan->tasks.at[i], setup->spaces[i], &setup->archive,
+                        search->is_cold, error))
             return NULL;
-        study->rounds = 1 + study->trials / ROUND_TRIALS;
-        search->standing.stored += study->stored.id != 0;
+        study->family = search->families.of_task[i];
+        Group *group = group_of(search, study);
+        list_push(arena, &group->members, study);
+        if (!group->model)
+            group->model = model_create(arena, search->is_cold ? MODEL_PLAIN : MODEL_GUIDED);
     }
     return search;
 }
 
+Ending search_ending(const Search *search) {
+    return search->ending;
+}
+
 Standing search_standing(const Search *search) {
-    Standing standing = search->standing;
-    for (const Study *study = search->studies; study < search->studies + search->count; study++) {
-        standing.timed += study->seconds > 0;
-        standing.untuned += study->calls * study->seconds / study->relative;
-    }
-    standing.latency = gradient_latency(search->studies, search->count);
-    return standing;
+    return queue_standing(&search->queue);
+}
+
+const Study *search_study(const Search *search, int task) {
+    return &search->studies[task];
+}
+
+const Families *search_families(const Search *search) {
+    return &search->families;
 }
 
 int search_bests(const Search *search, Schedule *schedules) {
@@ -67,153 +94,171 @@ int search_bests(const Search *search, Schedule *schedules) {
 }
 
 static double now(const Search *search) {
-    return search->measurer->now(search->measurer);
+    return search->queue.measurer->now(search->queue.measurer);
 }
 
-// How many trials the next batch may have: no more than there is time to finish.
-static int batch_room(const Search *search) {
-    double seconds = search->measurer->seconds_left(search->measurer);
-    double room = fmin(MOST_TRIALS, TRIALS_PER_JOB * search->measurer->jobs);
-    if (search->trial_seconds > 0)
-        room = fmin(room, seconds / search->trial_seconds);
-    if (search->setup.trials && search->standing.trials >= search->setup.trials)
-        room = 0;
-    return seconds > 0 ? (int)room : 0;
-}
+// Starting ---------------------------------------------------------------------------------------
 
-static bool play(Search *search, Trial *trial, Error *error) {
-    if (trial->twin) {
-        study_add_twin(&search->studies[trial->task], trial);
-        return true;
-    }
-    if (!match_play(search->measurer, trial, error))
-        return false;
-    if (!trial->outcome) { // there is no time left for what this task needs
-        search->studies[trial->task].is_retired = true;
-        return true;
-    }
-    if (!study_add(&search->studies[trial->task], trial, &search->setup.archive, error))
-        return false;
-    search->standing.trials += !trial->is_baseline;
-    search->standing.failures += !trial->is_baseline && outcome_is_failure(trial->outcome);
-    if (search->setup.listener)
-        search->setup.listener(search->setup.context, trial, search_standing(search));
-    return true;
-}
-
-// All building is over before any timing starts.
-static bool run_batch(Search *search, Error *error) {
-    double start = now(search);
-    if (!search->measurer->build(search->measurer, search->batch, search->batch_size, error))
-        return false;
-    for (int i = 0; i < search->batch_size; i++)
-        if (!play(search, &search->batch[i], error))
-            return false;
-    search->trial_seconds = (now(search) - start) / search->batch_size;
-    return true;
-}
-
-// The untimed study that is costliest by the analytic model and not in the batch yet, or -1.
-static int next_baseline(const Search *search) {
-    int costliest = -1;
-    double most = -1;
-    for (int i = 0; i < search->count; i++) {
-        const Study *study = &search->studies[i];
-        bool is_waiting = study->seconds == 0 && !study->is_retired;
-        for (int j = 0; is_waiting && j < search->batch_size; j++)
-            is_waiting = search->batch[j].task != i;
-        if (is_waiting && study->calls * study->cost.cycles > most) {
-            most = study->calls * study->cost.cycles;
-            costliest = i;
+// The costliest come first, in case time runs out.
+static ProposalList baselines_due(Arena *arena, const Search *search) {
+    ProposalList due = {0};
+    double *cycles = arena_array(arena, double, search->count);
+    for (int task = 0; task < search->count; task++) {
+        const Study *study = &search->studies[task];
+        if (study->seconds > 0 || study->is_retired)
+            continue;
+        cycles[task] = study->calls * schedule_cost(study->space, &study->best).cycles;
+        Proposal baseline = {task, study->best, ORIGIN_BASELINE};
+        list_push(arena, &due, baseline);
+        for (int i = due.count - 1; i > 0 && cycles[due.at[i - 1].task] < cycles[task]; i--) {
+            due.at[i] = due.at[i - 1];
+            due.at[i - 1] = baseline;
         }
     }
-    return costliest;
+    return due;
 }
 
-// In place of Ansor's warm-up round, each task has its best timed.
-static bool time_baselines(Search *search, Error *error) {
-    for (;;) {
-        search->batch_size = 0;
-        for (int room = batch_room(search), task;
-             search->batch_size < room && (task = next_baseline(search)) >= 0;)
-            search->batch[search->batch_size++] =
-                study_baseline(&search->studies[task], task, &search->setup.archive);
-        if (!search->batch_size)
-            break;
-        if (!run_batch(search, error))
-            return false;
+bool search_start(Search *search, Measurer *measurer, Goal goal, Error *error) {
+    search->queue.measurer = measurer;
+    search->queue.goal = goal.latency;
+    search->started = now(search);
+    Arena *arena = arena_create();
+    bool is_well = true;
+    for (ProposalList due;
+         is_well && queue_budget(&search->queue) && (due = baselines_due(arena, search)).count;)
+        is_well = queue_run(&search->queue, due.at, due.count, error);
+    arena_destroy(arena);
+    for (Study *study = search->studies; study < search->studies + search->count; study++) {
+        study->is_retired |= study->seconds == 0;
+        study->limit = limit_seconds(study->space, goal.roofline);
     }
-    for (int i = 0; i < search->count; i++)
-        study_end_round(&search->studies[i]);
-    return true;
+    return is_well;
 }
 
-static bool train(Search *search, Error *error) {
-    double start = now(search);
-    if (!model_is_stale(search->model, search->studies, search->count) ||
-        search->training_seconds > TRAINING_SHARE * (start - search->started))
+bool search_try(Search *search, const Proposal *proposals, int count, Error *error) {
+    return queue_run(&search->queue, proposals, count, error);
+}
+
+// Rounds -----------------------------------------------------------------------------------------
+
+// The papers count the budget in trials, and have about a dozen rounds for each task. A budget of
+// time is cut into as many.
+static int round_size(const Search *search) {
+    if (!search->is_cold)
+        return GUIDED_ROUND;
+    int64_t tasks = max_of(search->count, 1), size = search->setup.trials / tasks;
+    if (!search->setup.trials)
+        size = max_of(queue_budget(&search->queue) / tasks / ROUNDS_PER_TASK, SMALLEST_TIMED_ROUND);
+    return (int)max_of(min_of(size, LARGEST_ROUND), 1);
+}
+
+static Turns plan_turns(const Search *search) {
+    const Method *method = &search->setup.method;
+    int round = round_size(search);
+    int foresee = method->strategy == STRATEGY_ANSOR ? 0 : (int)fmax(round * method->foresee, 1);
+    return (Turns){search->studies, search->count, round, foresee};
+}
+
+// What is known of a task takes the place of its first round.
+static void skip_first_rounds(Search *search) {
+    // All the tasks that are left out take under 5% of the time together.
+    double negligible = search_standing(search).latency * fmin(0.005, 0.05 / search->count);
+    for (Study *study = search->studies; study < search->studies + search->count; study++) {
+        study->rounds = 1 + study->trials / GUIDED_ROUND;
+        study->is_retired |= study->calls * study->seconds <= negligible;
+        study_end_round(study);
+    }
+}
+
+static bool train(Search *search, const Group *group, Error *error) {
+    double start = now(search), *spent = &search->queue.counts.training_seconds;
+    if (!model_is_stale(group->model, group->members) ||
+        (!search->is_cold && *spent > TRAINING_SHARE * (start - search->started)))
         return true;
-    bool is_trained = model_train(search->model, search->studies, search->count, error);
-    search->training_seconds += now(search) - start;
+    bool is_trained = model_train(group->model, group->members, error);
+    *spent += now(search) - start;
     return is_trained;
 }
 
-// Gives out rounds until the batch is full. `shares` receives each study's number of trials.
-static int allot(Search *search, int *shares) {
-    int64_t room = batch_room(search);
-    if (search->setup.trials)
-        room = min_of(room, search->setup.trials - search->standing.trials);
-    int given = 0;
-    for (int task; given < room && (task = gradient_choose(search->studies, search->count)) >= 0;) {
-        int trials = (int)min_of(ROUND_TRIALS, room - given);
-        search->studies[task].rounds++;
-        shares[task] += trials;
-        given += trials;
+typedef List(Turn) TurnList;
+
+// A cold round waits for what the last one taught. Guided rounds are too small to keep the cores
+// busy building, so several make a batch.
+static TurnList take_turns(Arena *arena, const Search *search, Turns *turns) {
+    TurnList taken = {0};
+    int64_t room = search->is_cold ? queue_budget(&search->queue) : queue_room(&search->queue);
+    for (Turn turn; room > 0 && (turn = turns_next(turns)).task >= 0;) {
+        turn.trials = (int)min_of(turn.trials, room);
+        list_push(arena, &taken, turn);
+        room = search->is_cold ? 0 : room - turn.trials;
     }
-    return given;
+    return taken;
 }
 
-static bool propose(Search *search, int task, int wanted, Error *error) {
-    Study *study = &search->studies[task];
-    Arena *arena = arena_create();
-    Schedule *chosen = arena_array(arena, Schedule, wanted);
-    Population population;
-    bool has_evolved = evolve(arena, study, search->model, &search->random, &population, error);
-    int count = has_evolved ? shortlist(study, &population, wanted, &search->random, chosen) : 0;
-    for (int i = 0; i < count; i++)
-        search->batch[search->batch_size++] = (Trial){.task = task, .schedule = chosen[i]};
-    study->is_retired = count == 0;
-    arena_destroy(arena);
-    return has_evolved;
-}
-
-static bool run_rounds(Search *search, const int *shares, Error *error) {
-    if (!train(search, error))
+// The rounds that one task has in a batch are filled together, at the first of them.
+static bool propose(Arena *arena, Search *search, TurnList turns, const Turn *first,
+                    ProposalList *proposals, Error *error) {
+    Study *study = &search->studies[first->task];
+    const Group *group = group_of(search, study);
+    int64_t left = queue_budget(&search->queue);
+    Round round = {.task = first->task,
+                   .study = study,
+                   .family = group->members,
+                   .model = group->model,
+                   .random = &search->random,
+                   .is_last =
+                       (double)left < LAST_SHARE * (double)(left + search->queue.counts.trials)};
+    int foreseen = 0;
+    list_each (turn, turns) {
+        if (turn->task == first->task && turn < first)
+            return true;
+        round.wanted += turn->task == first->task ? turn->trials : 0;
+        foreseen += turn->task == first->task && turn->is_foreseen ? turn->trials : 0;
+    }
+    if (!train(search, group, error))
         return false;
-    search->batch_size = 0;
-    for (int task = 0; task < search->count; task++)
-        if (shares[task] && !propose(search, task, shares[task], error))
+
+    double start = now(search);
+    round.arena = arena_create();
+    bool is_filled = (search->is_cold ? round_fill_cold : round_fill_guided)(&round, error);
+    list_each (proposal, round.proposals) {
+        proposal->is_foreseen = foreseen-- > 0;
+        list_push(arena, proposals, *proposal);
+    }
+    study->is_retired = !round.proposals.count;
+    arena_destroy(round.arena);
+    search->queue.counts.proposing_seconds += now(search) - start;
+    return is_filled;
+}
+
+static bool run_turns(Arena *arena, Search *search, TurnList turns, Error *error) {
+    ProposalList proposals = {0};
+    list_each (turn, turns)
+        if (!propose(arena, search, turns, turn, &proposals, error))
             return false;
-    if (search->batch_size && !run_batch(search, error))
+    if (!queue_run(&search->queue, proposals.at, proposals.count, error))
         return false;
-    for (int task = 0; task < search->count; task++)
-        for (int trials = 0; trials < shares[task]; trials += ROUND_TRIALS)
-            study_end_round(&search->studies[task]);
+    list_each (turn, turns) {
+        Study *study = &search->studies[turn->task];
+        study_end_round(study);
+        study->is_retired |= !study->is_cold && study->seconds <= NEAR_LIMIT * study->limit;
+    }
     return true;
 }
 
-bool search_run(Search *search, Measurer *measurer, Error *error) {
-    search->measurer = measurer;
-    search->started = now(search);
-    bool is_well = time_baselines(search, error);
+bool search_run(Search *search, Error *error) {
+    if (!search->is_cold)
+        skip_first_rounds(search);
+    Turns turns = plan_turns(search);
     Arena *arena = arena_create();
-    while (is_well) {
+    bool is_well = true;
+    for (TurnList taken; is_well && (taken = take_turns(arena, search, &turns)).count;) {
+        is_well = run_turns(arena, search, taken, error);
         arena_reset(arena);
-        int *shares = arena_array(arena, int, search->count);
-        if (!allot(search, shares))
-            break;
-        is_well = run_rounds(search, shares, error);
     }
     arena_destroy(arena);
+    search->ending = queue_has_reached_goal(&search->queue) ? END_GOAL
+                     : queue_budget(&search->queue)         ? END_EXHAUSTED
+                                                            : END_BUDGET;
     return is_well;
 }

@@ -6,31 +6,37 @@
 
 #define RANDOM_SHARE 0.05
 
-int shortlist(const Study *study, const Population *population, int wanted, Random *random,
-              Schedule *chosen) {
-    Coverage coverage = coverage_of(study);
-    Arena *arena = arena_create();
-    List(int) untried = {0};
-    for (int i = 0; i < population->count; i++)
-        if (!study_has_tried(study, &population->schedules[i]))
-            list_push(arena, &untried, i);
+typedef List(int) Members;
 
-    int count = 0;
-    for (; count < wanted && untried.count; count++) {
-        int *pick = &untried.at[random_below(random, untried.count)];
-        if (random_unit(random) >= RANDOM_SHARE) {
-            double highest = -INFINITY;
-            list_each (member, untried) {
-                double promise = population->scores[*member] +
-                                 coverage_bonus(&coverage, &population->schedules[*member]);
-                pick = promise > highest ? member : pick;
-                highest = fmax(promise, highest);
-            }
-        }
-        chosen[count] = population->schedules[*pick];
-        coverage_add(&coverage, &chosen[count]);
+static int *most_promising(const Members *members, const Population *population,
+                           const Coverage *coverage) {
+    int *pick = members->at;
+    double highest = -INFINITY;
+    list_each (member, *members) {
+        double promise =
+            population->scores[*member] + coverage_bonus(coverage, &population->schedules[*member]);
+        pick = promise > highest ? member : pick;
+        highest = fmax(promise, highest);
+    }
+    return pick;
+}
+
+void shortlist(Round *round, const Population *population) {
+    Coverage coverage = coverage_of(round->study);
+    list_each (proposal, round->proposals)
+        coverage_add(&coverage, &proposal->schedule);
+    Members untried = {0};
+    for (int i = 0; i < population->count; i++)
+        if (!study_has_tried(round->study, &population->schedules[i]))
+            list_push(round->arena, &untried, i);
+
+    while (round->proposals.count < round->wanted && untried.count) {
+        bool is_random = random_unit(round->random) < RANDOM_SHARE;
+        int *pick = is_random ? &untried.at[random_below(round->random, untried.count)]
+                              : most_promising(&untried, population, &coverage);
+        round_add(round, &population->schedules[*pick], is_random ? ORIGIN_RANDOM : ORIGIN_EVOLVED,
+                  population->scores[*pick]);
+        coverage_add(&coverage, &population->schedules[*pick]);
         *pick = untried.at[--untried.count];
     }
-    arena_destroy(arena);
-    return count;
 }

@@ -1,8 +1,8 @@
 // Which members of a population are worth a trial.
 #pragma once
 
-#include "search/evolve.h"
+#include "search/population.h"
+#include "search/round.h"
 
-// Writes up to `wanted` untried schedules to `chosen`, and returns how many there are.
-int shortlist(const Study *study, const Population *population, int wanted, Random *random,
-              Schedule *chosen);
+// Fills the round, as far as the population has untried members.
+void shortlist(Round *round, const Population *population);

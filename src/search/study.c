@@ -4,6 +4,7 @@
 #include <string.h>
 
 enum { MOST_HISTORY = 8192, BASELINE_ATTEMPTS = 2 };
+#define SLOWEST_RIVAL 2.0 // times the best; one pair is enough to rank schedules slower than that
 
 static bool is_same(const Schedule *a, const Schedule *b) {
     return memcmp(a, b, sizeof *a) == 0;
@@ -18,7 +19,11 @@ bool study_has_improved(const Study *study) {
     return !is_same(&study->best, &study->analytic);
 }
 
-// A tuner may run for hours, so old observations make room for new ones. The best stays.
+double study_leader_seconds(const Study *study) {
+    return study->seconds > 0 ? study->seconds * study->leader.relative / study->relative : 0;
+}
+
+// A tuner may run for hours, so old observations make room for new ones. The leader stays.
 static void observe(Study *study, const Schedule *schedule, double relative) {
     if (study_has_tried(study, schedule))
         return;
@@ -33,7 +38,7 @@ static void observe(Study *study, const Schedule *schedule, double relative) {
         return;
     }
     Observation *oldest = &study->observations.at[study->trials % MOST_OBSERVATIONS];
-    if (!is_same(&oldest->schedule, &study->best))
+    if (!is_same(&oldest->schedule, &study->leader.schedule))
         *oldest = observation;
 }
 
@@ -52,18 +57,36 @@ static bool read_history(Study *study, const Archive *archive, Error *error) {
     return is_read;
 }
 
+static void set_leader(Study *study, const Schedule *schedule, double relative) {
+    study->leader = (Observation){*schedule, relative};
+    study->cost = schedule_cost(study->space, schedule);
+    study->quiet = 0;
+}
+
 static void set_best(Study *study, const Schedule *schedule, double relative) {
     study->best = *schedule;
-    study->cost = schedule_cost(study->space, schedule);
     study->relative = relative;
+    if (!study->is_cold)
+        set_leader(study, schedule, relative);
+}
+
+// A loser that was timed faster than the best was lucky, so it can at most draw level.
+static void add_candidate(Study *study, const Schedule *schedule, double relative) {
+    study->quiet++;
+    double credible = fmax(relative, study->relative);
+    if (relative > 0 && credible < study->leader.relative)
+        set_leader(study, schedule, credible);
+    observe(study, schedule, relative);
 }
 
 bool study_open(Study *study, Arena *arena, const PlanTask *used, const Space *space,
-                const Archive *archive, Error *error) {
+                const Archive *archive, bool is_cold, Error *error) {
     *study = (Study){.arena = arena,
                      .task = used->task,
                      .space = space,
                      .calls = used->count,
+                     .is_cold = is_cold,
+                     .leader.relative = INFINITY,
                      .analytic = schedule_default(space),
                      .tried = {.arena = arena}};
     set_best(study, &study->analytic, 1);
@@ -76,6 +99,8 @@ bool study_open(Study *study, Arena *arena, const PlanTask *used, const Space *s
     if (study->stored.outcome == OUTCOME_WON &&
         schedule_parse(space, study->stored.schedule, &winner, &ignored))
         set_best(study, &winner, study->stored.relative);
+    if (is_cold)
+        return true;
     observe(study, &study->best, study->relative);
     return read_history(study, archive, error);
 }
@@ -85,11 +110,29 @@ static bool has_same_compiler(const Study *study, const Archive *archive) {
 }
 
 // A stored winner was checked, but only as its own compiler built it.
-Trial study_baseline(const Study *study, int task, const Archive *archive) {
-    return (Trial){.task = task,
-                   .schedule = study->best,
-                   .is_baseline = true,
-                   .is_trusted = !study_has_improved(study) || has_same_compiler(study, archive)};
+Trial study_trial(const Study *study, const Proposal *proposal, const Archive *archive) {
+    Trial trial = {.task = proposal->task, .schedule = proposal->schedule};
+    if (proposal->origin == ORIGIN_BASELINE) {
+        trial.is_baseline = true;
+        trial.is_trusted = !study_has_improved(study) || has_same_compiler(study, archive);
+    }
+    trial.rival = fmin(study->leader.relative / study->relative, SLOWEST_RIVAL);
+    return trial;
+}
+
+static double rate_of_twin(const Study *study, uint64_t twin) {
+    list_each (seen, study->observations)
+        if (trial_hash(&seen->schedule) == twin)
+            return seen->relative;
+    if (trial_hash(&study->best) == twin)
+        return study->relative;
+    return trial_hash(&study->analytic) == twin ? 1 : 0;
+}
+
+double study_rate(const Study *study, const Trial *trial) {
+    if (trial->twin)
+        return rate_of_twin(study, trial->twin);
+    return outcome_is_failure(trial->outcome) ? 0 : study->relative * trial->ratio;
 }
 
 static bool save(Study *study, const Trial *trial, Record *record, const Archive *archive,
@@ -117,40 +160,44 @@ static void note_failed_baseline(Study *study) {
     study->failed_baselines = 0;
 }
 
-bool study_add(Study *study, const Trial *trial, const Archive *archive, Error *error) {
-    Record record = {.outcome = trial->outcome};
-    if (!outcome_is_failure(trial->outcome)) {
-        record.seconds = trial->seconds;
-        record.relative = study->relative * trial->ratio;
-    }
+bool study_add(Study *study, const Trial *trial, Origin origin, const Archive *archive,
+               Error *error) {
+    Record record = {.outcome = trial->outcome, .relative = study_rate(study, trial)};
+    record.seconds = record.relative > 0 ? trial->seconds : 0;
     // A stored winner that is timed as a baseline is still a winner.
     if (trial->outcome == OUTCOME_BASELINE && study_has_improved(study))
         record.outcome = OUTCOME_WON;
     if (!save(study, trial, &record, archive, error))
         return false;
 
-    // Noise only ever slows a machine down, so each match may correct the best's time downward.
-    if (record.seconds > 0 && trial->pair_count > 1 && !trial->is_baseline)
-        study->seconds = fmin(study->seconds, trial->seconds / trial->ratio);
-    if (trial->outcome == OUTCOME_BASELINE || trial->outcome == OUTCOME_WON) {
-        study->seconds = trial->is_baseline ? trial->seconds : study->seconds * trial->ratio;
-        set_best(study, &trial->schedule, record.relative);
+    if (trial->outcome == OUTCOME_BASELINE) {
+        study->seconds = trial->seconds;
         study->record = record.id;
     } else if (trial->is_baseline) {
         note_failed_baseline(study);
     }
-    observe(study, &trial->schedule, record.relative);
+    if (trial->is_baseline)
+        return true;
+
+    // Noise only ever slows a machine down, so each match may correct the best's time downward.
+    if (record.seconds > 0 && trial->pair_count > 1)
+        study->seconds = fmin(study->seconds, trial->seconds / trial->ratio);
+    if (trial->outcome == OUTCOME_WON) {
+        study->seconds *= trial->ratio;
+        study->origin = origin;
+        study->record = record.id;
+        study->best = trial->schedule;
+        study->relative = record.relative;
+    }
+    add_candidate(study, &trial->schedule, record.relative);
     return true;
 }
 
 void study_add_twin(Study *study, const Trial *trial) {
-    double relative = 0;
-    list_each (seen, study->observations)
-        relative = trial_hash(&seen->schedule) == trial->twin ? seen->relative : relative;
-    observe(study, &trial->schedule, relative);
+    add_candidate(study, &trial->schedule, study_rate(study, trial));
 }
 
 void study_end_round(Study *study) {
     memmove(study->past + 1, study->past, sizeof study->past - sizeof *study->past);
-    study->past[0] = study->relative;
+    study->past[0] = study->leader.relative;
 }

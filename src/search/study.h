@@ -2,9 +2,15 @@
 //
 // Times are *relative*: over the time of the task's analytic schedule. They are products of ratios
 // from alternating runs, so they do not drift with the machine and hold from one run to the next.
+//
+// The *best* is confirmed, checked and stored, and every candidate is timed against it. The
+// *leader* is the fastest schedule that the search may know of. They are the same unless the study
+// is cold: then the best is only a yardstick, and the leader is the fastest of the study's own
+// trials.
 #pragma once
 
 #include "schedule/cost.h"
+#include "search/proposal.h"
 #include "store/store.h"
 
 // Where studies keep their records.
@@ -19,47 +25,61 @@ typedef struct {
     double relative;
 } Observation;
 
-enum { MOST_OBSERVATIONS = 256, REMEMBERED_ROUNDS = 4 };
+enum { MOST_OBSERVATIONS = 512, REMEMBERED_ROUNDS = 4 };
 
 typedef struct {
     Arena *arena;
     const Task *task;
     const Space *space;
     int calls; // in one inference
+    int family;
+    bool is_cold;
+    double limit; // seconds that the hardware needs for one call; 0 if unknown
 
     Schedule analytic;
     Schedule best;
-    Cost cost;       // the best's, by the analytic model
+    Origin origin;   // the best's
     double relative; // the best's
     double seconds;  // of one call of the best; 0 until its baseline has been timed
     Record stored;   // the best in the database, when the study began
     int64_t record;  // the best's id
 
+    Observation leader; // infinitely slow until a cold study has measured something
+    Cost cost;          // the leader's, by the analytic model
+
     List(Observation) observations; // what the cost model learns from; the oldest give way
     Map tried;                      // the hash of every schedule that has had a trial
     int trials;                     // including those of earlier runs
+    int quiet;                      // trials of this run since the leader last changed
     List(Schedule) seeds;           // analytically cheap schedules; evolve.c finds them
 
-    int rounds;                     // the baseline counts as the first
-    double past[REMEMBERED_ROUNDS]; // `relative` after each of the latest rounds, newest first
+    int rounds;
+    double past[REMEMBERED_ROUNDS]; // the leader's time after the latest rounds, newest first
     int failed_baselines;
     bool is_retired;
 } Study;
 
+typedef List(Study *) StudyList;
+
 // Starts from what the database has.
 bool study_open(Study *study, Arena *arena, const PlanTask *used, const Space *space,
-                const Archive *archive, Error *error);
+                const Archive *archive, bool is_cold, Error *error);
 
-// The trial that gives the measurer the study's best.
-Trial study_baseline(const Study *study, int task, const Archive *archive);
+// Gives a trial of the study what the measurer needs to know.
+Trial study_trial(const Study *study, const Proposal *proposal, const Archive *archive);
+
+// The trial's relative time, or 0 if it has none. Ask before adding it.
+double study_rate(const Study *study, const Trial *trial);
 
 // Learns from a decided trial, and saves it.
-bool study_add(Study *study, const Trial *trial, const Archive *archive, Error *error);
+bool study_add(Study *study, const Trial *trial, Origin origin, const Archive *archive,
+               Error *error);
 
 // Takes note of a trial that was not made because it had a twin.
 void study_add_twin(Study *study, const Trial *trial);
 
 void study_end_round(Study *study);
 
+double study_leader_seconds(const Study *study); // of one call
 bool study_has_tried(const Study *study, const Schedule *schedule);
 bool study_has_improved(const Study *study); // whether the best is not the analytic schedule

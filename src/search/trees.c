@@ -3,20 +3,21 @@
 #include "base/list.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 #include <xgboost/c_api.h>
 
-// Smaller than Ansor's trees: a run has hundreds of noisy samples, not tens of thousands, and the
-// trees have only the analytic model's error to learn.
+// At Ansor's learning rate, so many trees leave a thousandth of what there was to learn.
 enum { TREE_COUNT = 32 };
 
 static const char *const parameters[][2] = {
-    {"nthread", "1"},    {"verbosity", "0"},        {"objective", "reg:squarederror"},
-    {"base_score", "0"}, {"tree_method", "hist"},   {"max_bin", "32"},
-    {"max_depth", "5"},  {"min_child_weight", "2"}, {"eta", "0.2"},
+    {"nthread", "1"},    {"verbosity", "0"},      {"objective", "reg:squarederror"},
+    {"base_score", "0"}, {"tree_method", "hist"}, {"max_bin", "32"},
+    {"eta", "0.2"},
 };
 
 struct Trees {
+    TreeShape shape;
     BoosterHandle booster;
 };
 
@@ -27,8 +28,9 @@ static void forget(void *object) {
     trees->booster = NULL;
 }
 
-Trees *trees_create(Arena *arena) {
+Trees *trees_create(Arena *arena, TreeShape shape) {
     Trees *trees = arena_new(arena, Trees);
+    trees->shape = shape;
     arena_defer(arena, forget, trees);
     return trees;
 }
@@ -46,14 +48,23 @@ static bool finish(DMatrixHandle matrix, bool has_failed, Error *error) {
     return !has_failed;
 }
 
+static int set_number(BoosterHandle booster, const char *name, int number) {
+    char text[16];
+    snprintf(text, sizeof text, "%d", number);
+    return XGBoosterSetParam(booster, name, text);
+}
+
 bool trees_fit(Trees *trees, Table table, const float *targets, const float *weights,
                Error *error) {
     forget(trees);
     DMatrixHandle matrix = NULL;
-    bool has_failed = make_matrix(table, &matrix) ||
-                      XGDMatrixSetFloatInfo(matrix, "label", targets, (bst_ulong)table.rows) ||
-                      XGDMatrixSetFloatInfo(matrix, "weight", weights, (bst_ulong)table.rows) ||
-                      XGBoosterCreate(&matrix, 1, &trees->booster);
+    bool has_failed =
+        make_matrix(table, &matrix) ||
+        XGDMatrixSetFloatInfo(matrix, "label", targets, (bst_ulong)table.rows) ||
+        XGDMatrixSetFloatInfo(matrix, "weight", weights, (bst_ulong)table.rows) ||
+        XGBoosterCreate(&matrix, 1, &trees->booster) ||
+        set_number(trees->booster, "max_depth", trees->shape.depth) ||
+        set_number(trees->booster, "min_child_weight", trees->shape.least_leaf_weight);
     for (int i = 0; !has_failed && i < COUNT_OF(parameters); i++)
         has_failed = XGBoosterSetParam(trees->booster, parameters[i][0], parameters[i][1]);
     for (int i = 0; !has_failed && i < TREE_COUNT; i++)

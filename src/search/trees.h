@@ -13,7 +13,12 @@ typedef struct {
     int rows, columns;
 } Table;
 
-Trees *trees_create(Arena *arena); // they predict 0 until they are fitted
+typedef struct {
+    int depth;
+    int least_leaf_weight;
+} TreeShape;
+
+Trees *trees_create(Arena *arena, TreeShape shape); // they predict 0 until they are fitted
 
 // Forgets the last fit, and minimises the weighted squared error.
 bool trees_fit(Trees *trees, Table table, const float *targets, const float *weights, Error *error);

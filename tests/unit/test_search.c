@@ -1,5 +1,4 @@
 #include "base/file.h"
-#include "search/gradient.h"
 #include "search/model.h"
 #include "search/search.h"
 #include "support/test.h"
@@ -15,6 +14,7 @@ typedef struct {
     Workshop *shop;
     Script script;
     SearchSetup setup;
+    Goal goal;
     List(Trial) candidates;
     Standing standing;
     Schedule bests[LAYERS];
@@ -46,8 +46,10 @@ static double scripted_seconds(Script *script, int task, const Schedule *schedul
     return true_seconds(script->context, task, schedule);
 }
 
-static void hear(void *context, const Trial *trial, Standing standing) {
+static void hear(void *context, const SearchEvent *event) {
     Run *run = context;
+    const Trial *trial = event->trial;
+    Standing standing = event->standing;
     // Each trial is in the database before anyone hears of it.
     if (standing.trials == 3 && !standing.stored)
         assert_int_equal(workshop_sql(run->shop, "SELECT count(*) FROM records"), 3 + LAYERS);
@@ -62,6 +64,7 @@ static Run *prepare(Workshop *shop, int64_t trials) {
                            .spaces = shop->spaces,
                            .name = "layers",
                            .archive = {workshop_open(shop, STORE_WRITE), shop->platform, "cc"},
+                           .method.foresee = DEFAULT_FORESEE,
                            .trials = trials,
                            .listener = hear,
                            .context = run}};
@@ -71,7 +74,8 @@ static Run *prepare(Workshop *shop, int64_t trials) {
 static Run *finish(Run *run) {
     Workshop *shop = run->shop;
     Search *search = search_open(shop->arena, &run->setup, &shop->error);
-    if (!search || !search_run(search, &run->script.measurer, &shop->error))
+    if (!search || !search_start(search, &run->script.measurer, run->goal, &shop->error) ||
+        !search_run(search, &shop->error))
         test_stop("%s", shop->error.message);
     run->standing = search_standing(search);
     search_bests(search, run->bests);
@@ -197,37 +201,6 @@ static void it_ends_when_no_baseline_runs(void **state) {
     assert_int_equal(finish(run)->standing.trials, 0);
 }
 
-// The expected values are worked out from the formula in docs/tuning.md.
-static void the_gradient_is_ansors(void **state) {
-    (void)state;
-    Task conv = {.kernel_class = "conv", .flops = 100},
-         pool = {.kernel_class = "pool", .flops = 100};
-    Study studies[] = {
-        {.task = &conv,
-         .calls = 2,
-         .seconds = 10,
-         .relative = 0.5,
-         .rounds = 5,
-         .past = {0.5, 0.6, 0.7, 0.8}},
-        {.task = &conv,
-         .calls = 1,
-         .seconds = 50,
-         .relative = 1,
-         .rounds = 6,
-         .past = {1, 1, 1, 1}},
-        {.task = &pool, .calls = 1, .seconds = 50, .relative = 0.9, .rounds = 2, .past = {0.9, 1}},
-    };
-    assert_float_equal(gradient_of(studies, 3, 0), 2 * (0.2 * -2 + 0.8 * -2), 1e-6);
-    assert_float_equal(gradient_of(studies, 3, 1), 0.8 * (20 - 50), 1e-6);
-    assert_float_equal(gradient_of(studies, 3, 2), 0.8 * -25, 1e-6);
-    assert_int_equal(gradient_choose(studies, 3), 1);
-    studies[1].rounds = 10; // it has had its chance to catch up
-    assert_float_equal(gradient_of(studies, 3, 1), 0.8 * -5, 1e-6);
-    assert_int_equal(gradient_choose(studies, 3), 2);
-    studies[2].is_retired = true;
-    assert_int_equal(gradient_choose(studies, 3), 0);
-}
-
 // A neighbour of the best, on a machine where changing the unrolling costs half as much again.
 static Observation neighbour(const Study *study, Random *random) {
     Schedule schedule = schedule_mutate(study->space, &study->best, random);
@@ -254,14 +227,15 @@ static void the_model_learns_on_one_thread(void **state) {
     Workshop *shop = *state;
     Study study;
     assert_true(study_open(&study, shop->arena, &shop->plan->tasks.at[0], shop->spaces[0],
-                           &prepare(shop, 0)->setup.archive, &shop->error));
+                           &prepare(shop, 0)->setup.archive, false, &shop->error));
+    StudyList studies = {(Study *[]){&study}, 1};
     for (Random random = {1}; study.trials < 100; study.trials++)
         list_push(shop->arena, &study.observations, neighbour(&study, &random));
-    CostModel *model = model_create(shop->arena);
+    CostModel *model = model_create(shop->arena, MODEL_GUIDED);
     double untrained = squared_error(shop, model, &study);
-    assert_true(model_is_stale(model, &study, 1));
-    assert_true(model_train(model, &study, 1, &shop->error));
-    assert_false(model_is_stale(model, &study, 1));
+    assert_true(model_is_stale(model, studies));
+    assert_true(model_train(model, studies, &shop->error));
+    assert_false(model_is_stale(model, studies));
     assert_true(squared_error(shop, model, &study) < untrained / 10);
     assert_contains(file_read(shop->arena, "/proc/self/status", NULL, &shop->error),
                     "Threads:\t1\n");
@@ -279,7 +253,6 @@ int main(void) {
         TEST(another_compiler_checks_stored_winners_again),
         TEST(it_ends_when_no_baseline_runs),
         TEST(the_model_learns_on_one_thread),
-        cmocka_unit_test(the_gradient_is_ansors),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,48 @@
+// The steps of tuning that measure kernels, from the cheapest to the costliest.
+#include "api/tuning.h"
+#include "measure/local.h"
+#include "package/probes.h"
+
+// Without it the search only spends its time a little worse, so a failure is no error.
+static Roofline measure_roofline(const Tuning *tuning) {
+    const Tree *manifest = package_info(tuning->untuned.package)->manifest;
+    size_t bytes = (size_t)tree_integer(tree_get(manifest, "hot_weight_bytes"));
+    Arena *arena = arena_create();
+    Error ignored;
+    Probes *probes = probes_create(arena, &tuning->work.target, tuning->work.threads, &ignored);
+    Roofline roofline = {0};
+    if (probes)
+        roofline = (Roofline){probes_peak(probes), probes_bandwidth(probes, bytes)};
+    arena_destroy(arena);
+    return roofline;
+}
+
+static Goal goal_of(const Tuning *tuning) {
+    Latency latency = tuning->options->latency;
+    return (Goal){latency.share > 0 ? latency.share
+                                    : latency.seconds / tuning->confirmation.seconds,
+                  measure_roofline(tuning)};
+}
+
+static bool climb(Tuning *tuning, Measurer *measurer, Error *error) {
+    return search_start(tuning->search, measurer, goal_of(tuning), error) &&
+           search_run(tuning->search, error);
+}
+
+bool tuning_climb(Tuning *tuning, double deadline, Error *error) {
+    const Compilation *work = &tuning->work;
+    LocalSetup setup = {.pool = work->pool,
+                        .plan = work->plan,
+                        .spaces = work->spaces,
+                        .target = &work->target,
+                        .threads = work->threads,
+                        .toolchain = tuning->toolchain,
+                        .cutoff = {deadline, &tuning->options->is_interrupted}};
+    if (cutoff_seconds_left(setup.cutoff) <= 0)
+        return true;
+    Arena *arena = arena_create();
+    Measurer *measurer = local_measurer(arena, &setup, error);
+    bool has_run = measurer && climb(tuning, measurer, error);
+    arena_destroy(arena);
+    return has_run;
+}

@@ -1,0 +1,54 @@
+// What a user is told while a model is tuned.
+#include "api/tuning.h"
+#include "base/clock.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { MOST_FAILURE_NOTES = 5 };
+
+void tuning_show(const Tuning *tuning, const char *activity) {
+    const kintune_options *options = tuning->options;
+    int64_t trials = search_standing(tuning->search).trials;
+    double spent = clock_now() - tuning->started;
+    double fraction = fmax(spent / tuning->budget,
+                           options->trials ? (double)trials / (double)options->trials : 0);
+    if (isfinite(tuning->budget))
+        options_progress(options, fmin(fraction, 1), "%.0f s left, %" PRId64 " trials, %s",
+                         fmax(tuning->budget - spent, 0), trials, activity);
+    else
+        options_progress(options, fraction, "%" PRId64 " of %" PRId64 " trials, %s", trials,
+                         options->trials, activity);
+}
+
+static void note_failure(Tuning *tuning, const Trial *trial) {
+    static const char *const verbs[OUTCOME_COUNT] = {[OUTCOME_UNBUILT] = "did not build",
+                                                     [OUTCOME_CRASHED] = "crashed",
+                                                     [OUTCOME_HUNG] = "hung",
+                                                     [OUTCOME_WRONG] = "computed a wrong value"};
+    const Task *task = tuning->work.plan->tasks.at[trial->task].task;
+    if (tuning->failure_notes++ < MOST_FAILURE_NOTES)
+        options_note(tuning->options, "%s of task %.8s (%s) %s and is skipped: %.*s",
+                     trial->is_baseline ? "the baseline" : "a candidate", task->digest.hex,
+                     task->kernel_class, verbs[trial->outcome], (int)strcspn(trial->note, "\n"),
+                     trial->note);
+}
+
+void tuning_hear(void *context, const SearchEvent *event) {
+    Tuning *tuning = context;
+    const Trial *trial = event->trial;
+    if (outcome_is_failure(trial->outcome))
+        note_failure(tuning, trial);
+    if (trial->is_baseline) {
+        tuning_show(tuning, "timing the first kernels");
+        return;
+    }
+    // The kernels' sum says by how much the model has gained, and the model itself from where.
+    double untuned_ms = 1e3 * tuning->confirmation.seconds;
+    char text[64];
+    snprintf(text, sizeof text, "%.4g ms (untuned %.4g ms)",
+             untuned_ms * event->standing.latency / event->standing.untuned, untuned_ms);
+    tuning_show(tuning, text);
+}

@@ -1,0 +1,91 @@
+// A round of Ansor's evolutionary search, with the paper's numbers.
+#include "base/number.h"
+#include "search/population.h"
+#include "search/round.h"
+
+#include <math.h>
+
+enum { POPULATION = 2048, GENERATIONS = 4, MOST_MEASURED = POPULATION / 5 };
+#define MUTATION_SHARE 0.85
+#define RANDOM_SHARE 0.05
+
+// A generation may hold a schedule several times, so it is a list of members of the population.
+typedef struct {
+    int members[POPULATION];
+    double chances[POPULATION]; // running sums of their scores
+} Generation;
+
+// The fastest measured schedules, and random ones.
+static void start(const Round *round, Population *population, Generation *generation) {
+    const Study *study = round->study;
+    Population measured = population_create(round->arena, study->observations.count);
+    list_each (seen, study->observations)
+        measured.scores[population_admit(&measured, seen->schedule)] =
+            model_score(study, seen->relative);
+    const int *order = population_rank(round->arena, &measured);
+    for (int i = 0; i < POPULATION; i++)
+        generation->members[i] =
+            population_admit(population, i < min_of(measured.count, MOST_MEASURED)
+                                             ? measured.schedules[order[i]]
+                                             : schedule_sample(study->space, round->random));
+}
+
+static int draw_parent(const Generation *generation, Random *random) {
+    double mark = random_unit(random) * generation->chances[POPULATION - 1];
+    int low = 0;
+    for (int high = POPULATION - 1; low < high;) {
+        int middle = (low + high) / 2;
+        if (generation->chances[middle] <= mark)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return generation->members[low];
+}
+
+static void breed(const Round *round, Population *population, Generation *generation) {
+    double sum = 0;
+    for (int i = 0; i < POPULATION; i++)
+        generation->chances[i] = sum += fmax(population->scores[generation->members[i]], 1e-6);
+    Generation parents = *generation;
+    for (int i = 0; i < POPULATION; i++) {
+        int member = draw_parent(&parents, round->random);
+        if (random_unit(round->random) < MUTATION_SHARE)
+            member = population_admit(population, schedule_mutate(round->study->space,
+                                                                  &population->schedules[member],
+                                                                  round->random));
+        generation->members[i] = member;
+    }
+}
+
+static void add_random(Round *round, int count) {
+    int end = round->proposals.count + count;
+    for (int attempt = 0; attempt < POPULATION && round->proposals.count < end; attempt++) {
+        Schedule schedule = schedule_sample(round->study->space, round->random);
+        round_add(round, &schedule, ORIGIN_RANDOM, 0);
+    }
+}
+
+bool round_fill_cold(Round *round, Error *error) {
+    if (!model_can_predict(round->model)) {
+        add_random(round, round->wanted);
+        return true;
+    }
+    Population population = population_create(round->arena, (1 + GENERATIONS) * POPULATION);
+    Generation *generation = arena_new(round->arena, Generation);
+    start(round, &population, generation);
+    for (int i = 0; i <= GENERATIONS; i++) {
+        if (i > 0)
+            breed(round, &population, generation);
+        if (!population_score(&population, round->model, round->study, error))
+            return false;
+    }
+
+    // The share of a small round is less than one trial, so it is rounded by chance.
+    add_random(round, (int)(RANDOM_SHARE * round->wanted + random_unit(round->random)));
+    const int *order = population_rank(round->arena, &population);
+    for (int i = 0; i < population.count; i++)
+        round_add(round, &population.schedules[order[i]], ORIGIN_EVOLVED,
+                  population.scores[order[i]]);
+    return true;
+}

@@ -1,0 +1,100 @@
+// A round of the strategy "auto". What a sibling has just learnt is tried first, then evolution. A
+// task that has stopped gaining ends with coordinate descent (Droplet search), and is then done.
+#include "base/number.h"
+#include "schedule/adapt.h"
+#include "schedule/space.h"
+#include "search/evolve.h"
+#include "search/shortlist.h"
+
+#include <math.h>
+
+enum { LEAST_PATIENCE = 40, NEAREST_SIBLINGS = 6 };
+#define HOPELESS_SCORE 0.85 // well beyond the cost model's error near the best
+#define SLIGHT_STAGE 0.03   // of a task's time; a gain there would not be seen
+
+// Proposes the members that the model likes best, until the round has `most`.
+static bool add_hopeful(Round *round, Population *population, Origin origin, int most,
+                        Error *error) {
+    if (!population_score(population, round->model, round->study, error))
+        return false;
+    const int *order = population_rank(round->arena, population);
+    for (int i = 0; i < population->count && round->proposals.count < most; i++)
+        if (population->scores[order[i]] > HOPELESS_SCORE)
+            round_add(round, &population->schedules[order[i]], origin,
+                      population->scores[order[i]]);
+    return true;
+}
+
+// The changes that tuning made to the siblings of the nearest size, made to this task's best.
+static bool add_from_siblings(Round *round, Error *error) {
+    const Study *study = round->study;
+    Population seeds = population_create(round->arena, NEAREST_SIBLINGS);
+    double *distances = arena_array(round->arena, double, round->family.count);
+    for (int i = 0; i < round->family.count; i++) {
+        const Study *sibling = round->family.at[i];
+        distances[i] = sibling != study && study_has_improved(sibling)
+                           ? fabs(log((1 + sibling->task->flops) / (1 + study->task->flops)))
+                           : INFINITY;
+    }
+    for (int taken = 0; taken < NEAREST_SIBLINGS; taken++) {
+        int nearest = 0;
+        for (int i = 0; i < round->family.count; i++)
+            nearest = distances[i] < distances[nearest] ? i : nearest;
+        if (isinf(distances[nearest]))
+            break;
+        distances[nearest] = INFINITY;
+        const Study *sibling = round->family.at[nearest];
+        Pattern before = pattern_of(sibling->space, &sibling->analytic);
+        Pattern after = pattern_of(sibling->space, &sibling->best);
+        population_admit(&seeds,
+                         schedule_adapt_change(study->space, &study->best, &before, &after));
+    }
+    return add_hopeful(round, &seeds, ORIGIN_SIBLING, (round->wanted + 1) / 2, error);
+}
+
+// The best with one decision moved to the next value below, and to the next above.
+static void admit_steps(Population *steps, const Study *study, int stage, Decision decision) {
+    Choices choices = schedule_choices(study->space, &study->best, stage, decision);
+    int32_t value = study->best.stages[stage][decision], nearest[2] = {value, value};
+    for (int i = 0; i < choices.count; i++) {
+        if (choices.at[i] < value)
+            nearest[0] = choices.at[i];
+        if (choices.at[i] > value && nearest[1] == value)
+            nearest[1] = choices.at[i];
+    }
+    for (int side = 0; side < 2; side++) {
+        Schedule step = study->best;
+        step.stages[stage][decision] = nearest[side];
+        schedule_repair(study->space, &step);
+        population_admit(steps, step);
+    }
+}
+
+static bool add_steps(Round *round, Error *error) {
+    const Cost *cost = &round->study->cost;
+    Population steps = population_create(round->arena, 2 * MAX_STAGES * DECISION_COUNT);
+    for (int stage = 0; stage < cost->stage_count; stage++)
+        for (int decision = 0; decision < DECISION_COUNT; decision++)
+            if (cost->stages[stage].cycles >= SLIGHT_STAGE * cost->cycles)
+                admit_steps(&steps, round->study, stage, decision);
+    return add_hopeful(round, &steps, ORIGIN_DESCENT, round->wanted, error);
+}
+
+// It gets as many trials again as it took to find its best, so each further run looks further.
+static bool has_stalled(const Study *study) {
+    return study->quiet >= max_of(LEAST_PATIENCE, study->trials - study->quiet);
+}
+
+bool round_fill_guided(Round *round, Error *error) {
+    bool is_stalled = has_stalled(round->study);
+    if (!add_from_siblings(round, error) ||
+        ((is_stalled || round->is_last) && !add_steps(round, error)))
+        return false;
+    if (is_stalled || round->proposals.count == round->wanted)
+        return true;
+    Population population;
+    if (!evolve(round->arena, round->study, round->model, round->random, &population, error))
+        return false;
+    shortlist(round, &population);
+    return true;
+}

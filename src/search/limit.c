@@ -1,0 +1,23 @@
+#include "search/limit.h"
+
+#include "schedule/space.h"
+
+#include <math.h>
+
+static double seconds_of(const Algorithm *algorithm, Roofline roofline) {
+    double flops = 0, bytes = 0;
+    list_each (nest, algorithm->nests) {
+        flops += stage_flops(nest->stage);
+        bytes += nest->packs_weights ? nest->weight_bytes : 0;
+    }
+    return fmax(roofline.peak > 0 ? flops / roofline.peak : 0,
+                roofline.bandwidth > 0 ? bytes / roofline.bandwidth : 0);
+}
+
+// Winograd's algorithm trades arithmetic for larger weights, so each algorithm has its own limit.
+double limit_seconds(const Space *space, Roofline roofline) {
+    double seconds = INFINITY;
+    list_each (algorithm, space->algorithms)
+        seconds = fmin(seconds, seconds_of(algorithm, roofline));
+    return seconds;
+}
