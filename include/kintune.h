@@ -95,6 +95,8 @@ void kintune_session_close(kintune_session *session); // accepts NULL
 // Lists "inputs" and "outputs", each with a "name", a "type" as NumPy names it and a "shape". Until
 // an ONNX file has been prepared they are as it declares them: a free dimension is its name or
 // null. An input has "decides_shape" set once its values were found to be needed for compiling.
+// A build with run-time dimensions lists their ranges as "dimensions", and its shapes hold formulas
+// of them until it is prepared. Then "sizes" has their values, or is null if the inputs fit none.
 // Valid until the session is next prepared.
 const kintune_report *kintune_session_describe(const kintune_session *session);
 
@@ -109,11 +111,19 @@ kintune_error *kintune_session_read_inputs(kintune_session *session, const char 
                                            const char *file);
 
 // Compiles an ONNX file for the inputs that are set, unless that was done lately. It fixes the
-// shapes of the outputs. A folder needs no preparing.
+// shapes of the outputs. A folder needs preparing only to take run-time dimensions from its inputs.
 kintune_error *kintune_session_prepare(kintune_session *session);
 
-// One inference. The buffers follow the description's order, types and shapes, and no output may
-// overlap another buffer. With NULL `inputs` it takes those that are set.
+// The quick way to another size, for a folder or a prepared file: it compiles and allocates
+// nothing, and leaves the description alone. It takes the run-time dimensions from the shape of
+// each input, and writes that of each output unless `output_shapes` is NULL. The ranks are the
+// description's.
+kintune_error *kintune_session_resize(kintune_session *session, const int64_t *const *input_shapes,
+                                      int64_t *const *output_shapes);
+
+// One inference. The buffers follow the description's order, types and shapes, or the shapes of a
+// later resize. No output may overlap another buffer. With NULL `inputs` it takes those that are
+// set.
 kintune_error *kintune_session_run(kintune_session *session, const void *const *inputs,
                                    void *const *outputs);
 

@@ -1,6 +1,5 @@
 // Running a model's steps on a thread team.
 #include "model.h"
-#include "team.h"
 
 #include <stdatomic.h>
 #include <stdio.h>
@@ -10,6 +9,7 @@ struct KtContext {
     const KtModel *model;
     KtTeam *team;
     int threads;
+    KtSizes *sizes;
     char *weights;
     char *memory; // the workspace, the shared buffer, and each thread's scratch
     size_t memory_bytes, shared_offset, scratch_offset, scratch_stride;
@@ -23,30 +23,40 @@ static size_t kt_whole_pages(uint64_t bytes) {
     return (bytes + 4095) / 4096 * 4096;
 }
 
+static char *kt_address(const KtContext *context, const void *region, KtPlace place) {
+    return (char *)region + place.offset + context->sizes->formulas[place.shift];
+}
+
+static void kt_bind_memory(KtContext *context) {
+    for (int i = 0; i < context->model->place_count; i++) {
+        KtPlace place = context->model->places[i];
+        char *region = place.region == KT_WEIGHTS ? context->weights : context->memory;
+        if (place.region < KT_FIRST_PORT)
+            context->buffers[i] = kt_address(context, region, place);
+    }
+}
+
 static bool kt_context_start(KtContext *context, const char *weights, KtMessage message) {
     const KtModel *model = context->model;
-    if (!(context->weights = kt_weights_open(model, weights, message)))
+    if (!(context->team = kt_team_create(context->threads))) {
+        snprintf(message.text, message.size, "cannot start %d threads", context->threads);
+        return false;
+    }
+    if (!(context->weights = kt_weights_open(model, weights, context->team, message)))
         return false;
     context->shared_offset = kt_whole_pages(model->workspace_bytes);
     context->scratch_offset = context->shared_offset + kt_whole_pages(model->shared_bytes);
     context->scratch_stride = kt_whole_pages(model->scratch_bytes);
     context->memory_bytes =
         context->scratch_offset + (size_t)context->threads * context->scratch_stride;
-    if (!(context->memory = kt_allocate(context->memory_bytes))) {
+    context->memory = kt_allocate(context->memory_bytes);
+    context->sizes = kt_sizes_create(model);
+    if (!context->memory || !context->sizes) {
         snprintf(message.text, message.size, "no memory for a workspace of %zu bytes",
                  context->memory_bytes);
         return false;
     }
-    if (!(context->team = kt_team_create(context->threads))) {
-        snprintf(message.text, message.size, "cannot start %d threads", context->threads);
-        return false;
-    }
-    for (int i = 0; i < model->place_count; i++) {
-        KtPlace place = model->places[i];
-        char *region = place.region == KT_WEIGHTS ? context->weights : context->memory;
-        if (place.region < KT_FIRST_PORT)
-            context->buffers[i] = region + place.offset;
-    }
+    kt_bind_memory(context);
     return true;
 }
 
@@ -83,7 +93,21 @@ KT_LINKAGE void kt_context_close(KtContext *context) {
     kt_team_destroy(context->team);
     kt_release(context->memory, context->memory_bytes);
     kt_release(context->weights, context->model->weight_bytes);
+    free(context->sizes);
     free(context);
+}
+
+KT_LINKAGE bool kt_context_resize(KtContext *context, const int64_t *dimensions) {
+    context->error[0] = '\0';
+    if (!kt_sizes_set(context->sizes, context->model, dimensions,
+                      (KtMessage){context->error, sizeof context->error}))
+        return false;
+    kt_bind_memory(context);
+    return true;
+}
+
+KT_LINKAGE const KtPort *kt_context_port(const KtContext *context, int port) {
+    return context->sizes->is_set ? &context->sizes->ports[port] : NULL;
 }
 
 static void kt_note_failure(KtContext *context, int step) {
@@ -96,8 +120,10 @@ static void kt_note_failure(KtContext *context, int step) {
 static void kt_run_steps(KtTeam *team, int thread, void *argument) {
     KtContext *context = argument;
     const KtModel *model = context->model;
+    const int64_t *formulas = context->sizes->formulas;
     int32_t out_of_range = 0;
     KtCall call = {
+        .dimensions = model->ranges.dimension_count ? formulas + 1 : NULL,
         .shared = context->memory + context->shared_offset,
         .scratch =
             context->memory + context->scratch_offset + (size_t)thread * context->scratch_stride,
@@ -108,8 +134,9 @@ static void kt_run_steps(KtTeam *team, int thread, void *argument) {
     double *seconds = thread == 0 ? context->step_seconds : NULL;
     double last = seconds ? kt_seconds() : 0;
     for (int i = 0; i < model->step_count; i++) {
-        call.buffers = context->buffers + model->steps[i].first_place;
-        for (KtPhase *const *phase = model->steps[i].phases; *phase; phase++) {
+        const KtStep *step = &model->steps[i];
+        call.buffers = context->buffers + step->first_place;
+        for (KtPhase *const *phase = step->phases; *phase && !formulas[step->is_empty]; phase++) {
             (*phase)(&call);
             kt_team_barrier(team, thread);
         }
@@ -129,15 +156,17 @@ static bool kt_bind_ports(KtContext *context, const void *const *inputs, void *c
         int port = model->places[i].region - KT_FIRST_PORT;
         if (port < 0)
             continue;
-        bool is_input = port < model->input_count;
+        bool is_input = port < model->input_count, is_empty = !context->sizes->ports[port].bytes;
         const void *const *buffers = is_input ? inputs : (const void *const *)outputs;
         port -= is_input ? 0 : model->input_count;
-        if (!buffers || !buffers[port]) {
+        if (!is_empty && (!buffers || !buffers[port])) {
             snprintf(context->error, sizeof context->error, "the buffer of %s %d is NULL",
                      is_input ? "input" : "output", port);
             return false;
         }
-        context->buffers[i] = (char *)buffers[port] + model->places[i].offset;
+        // The buffer of an empty port may be NULL, which a kernel could not even add an offset to.
+        context->buffers[i] =
+            is_empty ? context->memory : kt_address(context, buffers[port], model->places[i]);
     }
     return true;
 }
@@ -146,6 +175,10 @@ KT_LINKAGE bool kt_context_run(KtContext *context, const void *const *inputs, vo
                                double *step_seconds) {
     const KtModel *model = context->model;
     context->error[0] = '\0';
+    if (!context->sizes->is_set) {
+        snprintf(context->error, sizeof context->error, "the context has no size: resize it first");
+        return false;
+    }
     if (!kt_bind_ports(context, inputs, outputs))
         return false;
     context->step_seconds = step_seconds;

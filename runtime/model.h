@@ -1,8 +1,12 @@
 // A compiled model as constant tables, and a context that runs them.
+//
+// What depends on run-time dimensions is a *formula*, which the tables refer to by its number.
+// Formula 0 is always 0, and the dimensions are those from 1 on. A context works all of them out
+// when it is resized, so an inference only looks them up.
 #pragma once
 
 #include "call.h"
-#include "system.h"
+#include "team.h"
 
 // What a buffer lies in. The inputs follow the weights, and the outputs the inputs.
 enum { KT_WORKSPACE, KT_WEIGHTS, KT_FIRST_PORT };
@@ -10,6 +14,7 @@ enum { KT_WORKSPACE, KT_WEIGHTS, KT_FIRST_PORT };
 typedef struct {
     int32_t region;
     uint64_t offset; // bytes
+    int32_t shift;   // a formula: bytes to add to the offset
 } KtPlace;
 
 // One call of a kernel.
@@ -17,6 +22,7 @@ typedef struct {
     KtPhase *const *phases; // ends with NULL
     int32_t first_place;    // its arguments are the model's places from this one on
     const char *node;
+    int32_t is_empty; // a formula: unless it is 0 there is nothing to compute
 } KtStep;
 
 // An input or output. The generated header shows users the same members.
@@ -28,6 +34,36 @@ typedef struct {
     size_t bytes;
 } KtPort;
 
+// A run-time dimension. The generated header shows users the same members.
+typedef struct {
+    const char *name;
+    int64_t min, max;
+} KtDimension;
+
+// What the model asks of its dimensions besides their ranges.
+typedef struct {
+    int32_t condition; // a formula: it holds unless it is negative
+    const char *text;
+} KtRequirement;
+
+// Formulas divide as indices do: rounding down, and by 0 to give 0.
+static inline int64_t kt_quotient(int64_t a, int64_t b) {
+    return b > 0 ? a / b - (a % b < 0) : 0;
+}
+
+static inline int64_t kt_remainder(int64_t a, int64_t b) {
+    return b > 0 ? a - b * kt_quotient(a, b) : 0;
+}
+
+// All zeros in a model without run-time dimensions.
+typedef struct {
+    int32_t dimension_count, formula_count, requirement_count;
+    const KtDimension *dimensions;
+    void (*evaluate)(int64_t *formulas); // fills in those after the dimensions
+    const int32_t *port_formulas;        // for each port its bytes, and then its shape
+    const KtRequirement *requirements;
+} KtRanges;
+
 enum { KT_IDENTITY_BYTES = 32 };
 
 typedef struct {
@@ -38,9 +74,10 @@ typedef struct {
     uint64_t hot_weight_bytes; // the start of the file, which every inference reads
     uint64_t workspace_bytes, shared_bytes, scratch_bytes;
     int32_t input_count, output_count, step_count, place_count;
-    const KtPort *ports; // the inputs, then the outputs
+    const KtPort *ports; // the inputs, then the outputs, as large as they can be
     const KtStep *steps;
     const KtPlace *places;
+    KtRanges ranges;
 } KtModel;
 
 // The start of a weight file. Numbers are little-endian, and each tensor is 64-byte aligned.
@@ -50,11 +87,11 @@ typedef struct {
     uint32_t unused;
     uint64_t bytes; // of the whole file
     char identity[KT_IDENTITY_BYTES];
-    uint64_t reserved;
+    uint64_t checksum; // of all that follows the header; 0 in version 1, which has none
 } KtWeightHeader;
 
 #define KT_WEIGHT_MAGIC "KINTUNEW"
-enum { KT_WEIGHT_VERSION = 1 };
+enum { KT_WEIGHT_VERSION = 2 };
 
 // Where a failure is described. `text` may be NULL if `size` is 0.
 typedef struct {
@@ -62,8 +99,27 @@ typedef struct {
     size_t size;
 } KtMessage;
 
-// With a NULL `path` the file is the one beside the code that holds `model`. kt_release frees it.
-KT_LINKAGE void *kt_weights_open(const KtModel *model, const char *path, KtMessage message);
+// With a NULL `path` the file is the one beside the code that holds `model`. The team checks its
+// contents. kt_release frees it.
+KT_LINKAGE void *kt_weights_open(const KtModel *model, const char *path, KtTeam *team,
+                                 KtMessage message);
+
+// Of a whole weight file from kt_map. What follows `hot_bytes` does not stay mapped. `team` may be
+// NULL.
+KT_LINKAGE uint64_t kt_weights_checksum(const char *weights, size_t bytes, size_t hot_bytes,
+                                        KtTeam *team);
+
+// A model at one size. One without run-time dimensions has its size from the start.
+typedef struct {
+    bool is_set;
+    int64_t *formulas;
+    int64_t *shapes; // that the ports point into
+    KtPort ports[];
+} KtSizes;
+
+KT_LINKAGE KtSizes *kt_sizes_create(const KtModel *model); // release it with free()
+KT_LINKAGE bool kt_sizes_set(KtSizes *sizes, const KtModel *model, const int64_t *dimensions,
+                             KtMessage message);
 
 typedef struct KtContext KtContext;
 
@@ -72,8 +128,12 @@ KT_LINKAGE KtContext *kt_context_open(const KtModel *model, const char *weights,
                                       KtMessage message);
 KT_LINKAGE void kt_context_close(KtContext *context); // accepts NULL
 
+// Gives each run-time dimension its value. After a failure the context has no size, and cannot run.
+KT_LINKAGE bool kt_context_resize(KtContext *context, const int64_t *dimensions);
+KT_LINKAGE const KtPort *kt_context_port(const KtContext *context, int port); // NULL with no size
+
 // Allocates nothing. `step_seconds` is NULL, or receives the time of each step.
 KT_LINKAGE bool kt_context_run(KtContext *context, const void *const *inputs, void *const *outputs,
                                double *step_seconds);
-KT_LINKAGE const char *kt_context_error(const KtContext *context); // of the last run
+KT_LINKAGE const char *kt_context_error(const KtContext *context); // of the last run or resize
 KT_LINKAGE int kt_context_threads(const KtContext *context);

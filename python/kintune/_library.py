@@ -44,6 +44,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
         *(c_void_p, c_char_p, c_char_p, c_int, POINTER(c_int64), c_void_p),
     ),
     "session_prepare": (c_void_p, c_void_p),
+    "session_resize": (c_void_p, c_void_p, c_void_p, c_void_p),
     "session_run": (c_void_p, c_void_p, c_void_p, c_void_p),
 }
 

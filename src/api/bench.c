@@ -1,4 +1,4 @@
-#include "api/options.h"
+#include "api/ports.h"
 #include "api/result.h"
 #include "base/clock.h"
 #include "package/package.h"
@@ -89,7 +89,11 @@ static void report_latency(Bench *bench) {
     double total = 0, median = quantile(&bench->seconds, 0.5);
     list_each (seconds, bench->seconds)
         total += *seconds;
-    double flops = number(bench->info->manifest, "flops");
+    double flops = 0;
+    const Tree *kernels = tree_get(bench->info->manifest, "kernels");
+    for (int i = 0; i < tree_count(kernels); i++)
+        flops +=
+            number(tree_at(kernels, i), "count") * package_kernel_figure(bench->info, i, "flops");
     tree_put_integer(bench->report, "runs", bench->seconds.count);
     tree_put_number(bench->report, "median_ms", 1e3 * median);
     tree_put_number(bench->report, "mean_ms", 1e3 * total / bench->seconds.count);
@@ -143,12 +147,12 @@ static double kernel_seconds(const Bench *bench, int kernel) {
 }
 
 // The roofline: a call takes at least as long as its arithmetic, and as its memory traffic.
-static void report_limit(Tree *entry, const Tree *kernel, const Limits *limits, double seconds) {
-    size_t activations = (size_t)tree_integer(tree_get(kernel, "activation_bytes"));
-    double computing = number(kernel, "flops") / limits->peak;
-    double moving = number(kernel, "weight_bytes") / limits->weight_bandwidth +
+static void report_limit(Tree *entry, const Limits *limits, double seconds) {
+    size_t activations = (size_t)tree_integer(tree_get(entry, "activation_bytes"));
+    double computing = number(entry, "flops") / limits->peak;
+    double moving = number(entry, "weight_bytes") / limits->weight_bandwidth +
                     (double)activations / probes_bandwidth(limits->probes, activations);
-    double limit = number(kernel, "count") * fmax(computing, moving);
+    double limit = number(entry, "count") * fmax(computing, moving);
     tree_put_number(entry, "limit_ms", 1e3 * limit);
     tree_put_string(entry, "bound", computing >= moving ? "compute" : "memory");
     tree_put_number(entry, "share_of_limit", limit / seconds);
@@ -159,10 +163,16 @@ typedef struct {
     int kernel;
 } KernelTime;
 
+static void report_work(Tree *entry, const PackageInfo *info, int kernel) {
+    static const char *const sizes[] = {"weight_bytes", "activation_bytes"};
+    tree_put_number(entry, "flops", package_kernel_figure(info, kernel, "flops"));
+    for (int i = 0; i < COUNT_OF(sizes); i++)
+        tree_put_integer(entry, sizes[i], llround(package_kernel_figure(info, kernel, sizes[i])));
+}
+
 static void report_kernels(const Bench *bench, const Limits *limits) {
-    static const char *const copied[] = {"digest", "family",       "class",           "node",
-                                         "shape",  "schedule",     "symbol",          "count",
-                                         "flops",  "weight_bytes", "activation_bytes"};
+    static const char *const copied[] = {"digest", "family",   "class",  "node",
+                                         "shape",  "schedule", "symbol", "count"};
     const Tree *kernels = tree_get(bench->info->manifest, "kernels");
     int count = tree_count(kernels);
     KernelTime *times = arena_array(bench->arena, KernelTime, count);
@@ -176,12 +186,12 @@ static void report_kernels(const Bench *bench, const Limits *limits) {
         Tree *entry = tree_put_object(list, NULL);
         for (int key = 0; key < COUNT_OF(copied); key++)
             tree_put_copy(entry, copied[key], tree_get(kernel, copied[key]));
+        report_work(entry, bench->info, times[i].kernel);
         tree_put_number(entry, "ms", 1e3 * times[i].seconds);
         tree_put_number(entry, "gflops",
-                        1e-9 * number(kernel, "count") * number(kernel, "flops") /
-                            times[i].seconds);
+                        1e-9 * number(kernel, "count") * number(entry, "flops") / times[i].seconds);
         if (limits->probes)
-            report_limit(entry, kernel, limits, times[i].seconds);
+            report_limit(entry, limits, times[i].seconds);
     }
 }
 
@@ -201,6 +211,8 @@ static bool run_bench(Bench *bench, const char *folder, Error *error) {
     if (!(bench->package = package_load(folder, bench->options->threads, error)))
         return false;
     double loading = clock_now() - start;
+    if (!ports_choose_size(bench->package, folder, bench->options, error))
+        return false;
     const PackageInfo *info = bench->info = package_info(bench->package);
     int64_t planned = tree_integer(tree_get(info->manifest, "threads"));
     if (planned != info->threads) {
@@ -219,6 +231,7 @@ static bool run_bench(Bench *bench, const char *folder, Error *error) {
     tree_put_string(bench->report, "output", folder);
     tree_put_copy(bench->report, "target", tree_get(info->manifest, "target"));
     tree_put_integer(bench->report, "threads", info->threads);
+    package_describe_sizes(bench->report, info);
     tree_put_number(bench->report, "load_ms", 1e3 * loading);
     tree_put_number(bench->report, "first_ms", 1e3 * first);
     report_latency(bench);

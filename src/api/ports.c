@@ -9,6 +9,96 @@ OnnxPort port_of_package(const PackagePort *port) {
     return declared;
 }
 
+OnnxPort port_with_formulas(const PackagePort *port) {
+    OnnxPort declared = port_of_package(port);
+    for (int i = 0; i < port->rank; i++) {
+        declared.dimensions[i] = port->formulas[i];
+        declared.shape[i] = port->formulas[i] ? -1 : port->shape[i];
+    }
+    return declared;
+}
+
+static bool fail_on_dimension(const PackageInfo *info, const char *name, Error *error) {
+    Text known = {.arena = arena_create()};
+    list_each (range, info->dimensions) {
+        text_format(&known, "%s%s=%" PRId64 "..%" PRId64, known.size ? ", " : "", range->name,
+                    range->min, range->max);
+    }
+    error_set(error, "the model has no run-time dimension '%s'; it has %s", name,
+              text_string(&known));
+    arena_destroy(known.arena);
+    return false;
+}
+
+static bool take_shape(const PackageInfo *info, const FixedShape *fixed, const int64_t **shapes,
+                       Error *error) {
+    int i = 0;
+    while (i < info->inputs.count && strcmp(info->inputs.at[i].name, fixed->input) != 0)
+        i++;
+    if (i == info->inputs.count)
+        return fail(error, "the model has no input named '%s'", fixed->input);
+    if (fixed->rank != info->inputs.at[i].rank) {
+        return fail(error, "input '%s' has %d dimensions, not %d", fixed->input,
+                    info->inputs.at[i].rank, fixed->rank);
+    }
+    shapes[i] = fixed->shape;
+    return true;
+}
+
+static bool fit_options(Package *package, const OnnxOptions *given, const int64_t **shapes,
+                        Error *error) {
+    const PackageInfo *info = package_info(package);
+    int64_t sizes[MAX_DIMENSIONS];
+    memcpy(sizes, info->sizes, sizeof sizes);
+    list_each (fixed, given->dimensions) {
+        int slot = package_find_dimension(info, fixed->name);
+        if (slot < 0)
+            return fail_on_dimension(info, fixed->name, error);
+        sizes[slot] = fixed->value;
+    }
+    list_each (fixed, given->shapes) {
+        if (!take_shape(info, fixed, shapes, error))
+            return false;
+    }
+    if (!package_fit(package, sizes, shapes, error))
+        return false;
+    list_each (fixed, given->dimensions) {
+        if (info->sizes[package_find_dimension(info, fixed->name)] != fixed->value)
+            return fail(error, "the dimension '%s' is given two sizes", fixed->name);
+    }
+    return true;
+}
+
+bool ports_have_ranges(const kintune_options *options) {
+    bool has_range = false;
+    list_each (fixed, options->import.dimensions)
+        has_range |= fixed->range != NULL;
+    list_each (fixed, options->import.shapes) {
+        for (int i = 0; i < fixed->rank; i++)
+            has_range |= fixed->ranges[i] != NULL;
+    }
+    return has_range;
+}
+
+bool ports_choose_size(Package *package, const char *folder, const kintune_options *options,
+                       Error *error) {
+    const PackageInfo *info = package_info(package);
+    const OnnxOptions *given = &options->import;
+    if (!given->dimensions.count && !given->shapes.count)
+        return true;
+    if (!info->dimensions.count) {
+        return fail(error, "%s is compiled already, so --%s does not apply", folder,
+                    given->shapes.count ? "shape" : "dim");
+    }
+    if (ports_have_ranges(options))
+        return fail(error, "%s has its ranges already: give one size in them", folder);
+    Arena *arena = arena_create();
+    bool fits =
+        fit_options(package, given, arena_array(arena, const int64_t *, info->inputs.count), error);
+    arena_destroy(arena);
+    return fits;
+}
+
 Array port_array(const PackagePort *port, const void *data) {
     Array array = {.name = port->name, .type = port->type, .rank = port->rank, .data = data};
     memcpy(array.shape, port->shape, sizeof array.shape);

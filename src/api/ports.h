@@ -1,10 +1,17 @@
 // Inputs and outputs in one form, whether a file declares them or a package has them.
 #pragma once
 
-#include "formats/onnx.h"
+#include "api/options.h"
 #include "package/package.h"
 
-OnnxPort port_of_package(const PackagePort *port);
+OnnxPort port_of_package(const PackagePort *port);    // at the package's present size
+OnnxPort port_with_formulas(const PackagePort *port); // the axes that vary are free
+
+bool ports_have_ranges(const kintune_options *options);
+
+// Gives the package of an output folder the size that the options "dim" and "shape" ask for.
+bool ports_choose_size(Package *package, const char *folder, const kintune_options *options,
+                       Error *error);
 
 // An array of the port's type and shape.
 Array port_array(const PackagePort *port, const void *data);

@@ -22,8 +22,14 @@ typedef struct {
 typedef struct {
     Arena *arena;
     Package *package;
-    Array *inputs; // what each of the session's was built for; `data` only if it was compiled in
+
+    // What each of the session's was built for. An axis that varies is -1, and `data` is there only
+    // if it was compiled in.
+    Array *inputs;
 } Variant;
+
+// Whether the build in use has the size that the caller expects, if it has run-time dimensions.
+typedef enum { FIT_UNKNOWN, FIT_FOUND, FIT_REFUSED } Fit;
 
 struct kintune_session {
     Arena *arena;
@@ -33,18 +39,40 @@ struct kintune_session {
     List(OnnxPort) outputs;
     Variant variants[MAX_VARIANTS]; // the one in use first
     int variant_count;
-    const void **buffers; // the package's inputs during a run
+    Fit fit;
+    const void **buffers;   // the package's inputs during a run
+    const int64_t **shapes; // and while it is resized
     Tree *description;
 };
+
+static bool has_ranges(const Session *session) {
+    return session->variant_count && package_info(session_package(session))->dimensions.count;
+}
+
+static OnnxPort present_port(const Session *session, const PackagePort *port) {
+    return session->fit == FIT_FOUND ? port_of_package(port) : port_with_formulas(port);
+}
+
+static void describe_sizes(Session *session, const PackageInfo *info) {
+    if (session->fit == FIT_FOUND)
+        package_describe_sizes(session->description, info);
+    else
+        tree_put_copy(session->description, "dimensions", tree_get(info->manifest, "dimensions"));
+    if (session->fit == FIT_REFUSED)
+        tree_put_string(session->description, "sizes", NULL);
+}
 
 static void describe(Session *session) {
     tree_destroy(session->description);
     session->description = tree_create();
     const Variant *variant = session->variant_count ? session->variants : NULL;
+    const PackageInfo *info = variant ? package_info(variant->package) : NULL;
     Tree *inputs = tree_put_list(session->description, "inputs");
-    for (int i = 0; i < session->inputs.count; i++) {
+    for (int i = 0, built = 0; i < session->inputs.count; i++) {
         OnnxPort port = session->inputs.at[i].port;
-        if (variant) {
+        if (variant && !variant->inputs[i].data) {
+            port = present_port(session, &info->inputs.at[built++]);
+        } else if (variant) {
             port.rank = variant->inputs[i].rank;
             memcpy(port.shape, variant->inputs[i].shape, sizeof port.shape);
         }
@@ -53,10 +81,12 @@ static void describe(Session *session) {
     }
     Tree *outputs = tree_put_list(session->description, "outputs");
     for (int i = 0; i < session->outputs.count; i++) {
-        OnnxPort port = variant ? port_of_package(&package_info(variant->package)->outputs.at[i])
-                                : session->outputs.at[i];
+        OnnxPort port =
+            variant ? present_port(session, &info->outputs.at[i]) : session->outputs.at[i];
         port_describe(outputs, &port);
     }
+    if (has_ranges(session))
+        describe_sizes(session, info);
 }
 
 static void variant_destroy(Variant *variant) {
@@ -71,10 +101,14 @@ static void adopt(Session *session, Package *package) {
     const PackagePort *port = package_info(package)->inputs.at;
     for (int i = 0; i < session->inputs.count; i++) {
         const Input *input = &session->inputs.at[i];
-        variant.inputs[i] = input->decides_shape ? input->array : port_array(port++, NULL);
+        Array *built_for = &variant.inputs[i];
         if (input->decides_shape) {
-            variant.inputs[i].data =
-                arena_copy(variant.arena, input->array.data, array_bytes(&input->array));
+            *built_for = input->array;
+            built_for->data = arena_copy(variant.arena, built_for->data, array_bytes(built_for));
+        } else {
+            OnnxPort declared = port_with_formulas(port);
+            *built_for = port_array(port++, NULL);
+            memcpy(built_for->shape, declared.shape, sizeof declared.shape);
         }
     }
     if (session->variant_count == MAX_VARIANTS)
@@ -99,24 +133,6 @@ static bool lacks_option(const char *folder, const kintune_options *options, con
     return true;
 }
 
-// "const" is let through, because it can tell verify where a constant's file has gone.
-static bool open_folder(Session *session, Error *error) {
-    static const char *const too_late[] = {"shape", "dim", "target", "schedule", "dump"};
-    for (int i = 0; i < COUNT_OF(too_late); i++) {
-        if (!lacks_option(session->path, session->options, too_late[i], error))
-            return false;
-    }
-    Package *package = package_load(session->path, session->options->threads, error);
-    if (!package)
-        return false;
-    list_each (port, package_info(package)->inputs)
-        add_input(session, port_of_package(port));
-    list_each (port, package_info(package)->outputs)
-        list_push(session->arena, &session->outputs, port_of_package(port));
-    adopt(session, package);
-    return true;
-}
-
 static const FixedShape *shape_option(const kintune_options *options, const char *input) {
     list_each (shape, options->import.shapes) {
         if (strcmp(shape->input, input) == 0)
@@ -138,6 +154,26 @@ static OnnxPort fixed_by_options(OnnxPort port, const kintune_options *options) 
         memcpy(port.shape, shape->shape, sizeof port.shape);
     }
     return port;
+}
+
+// "const" is let through, because it can tell verify where a constant's file has gone.
+static bool open_folder(Session *session, Error *error) {
+    static const char *const too_late[] = {"target", "schedule", "dump"};
+    for (int i = 0; i < COUNT_OF(too_late); i++) {
+        if (!lacks_option(session->path, session->options, too_late[i], error))
+            return false;
+    }
+    Package *package = package_load(session->path, session->options->threads, error);
+    if (!package || !ports_choose_size(package, session->path, session->options, error)) {
+        package_destroy(package);
+        return false;
+    }
+    list_each (port, package_info(package)->inputs)
+        add_input(session, fixed_by_options(port_with_formulas(port), session->options));
+    list_each (port, package_info(package)->outputs)
+        list_push(session->arena, &session->outputs, port_with_formulas(port));
+    adopt(session, package);
+    return true;
 }
 
 static bool is_constant_option(const kintune_options *options, const char *input) {
@@ -180,6 +216,7 @@ Session *session_open(const char *path, const kintune_options *options, Error *e
         return NULL;
     }
     session->buffers = arena_array(arena, const void *, session->inputs.count);
+    session->shapes = arena_array(arena, const int64_t *, session->inputs.count);
     describe(session);
     return session;
 }
@@ -228,11 +265,15 @@ static bool fail_unknown(const Session *session, const char *name, Error *error)
     return false;
 }
 
+static bool has_shape(const Array *array, int rank, const int64_t *shape) {
+    bool fits = rank == array->rank;
+    for (int i = 0; fits && i < rank; i++)
+        fits = shape[i] < 0 || shape[i] == array->shape[i];
+    return fits;
+}
+
 static bool check_shape(const OnnxPort *port, const Array *array, Error *error) {
-    bool fits = port->rank < 0 || port->rank == array->rank;
-    for (int i = 0; fits && i < port->rank; i++)
-        fits = port->shape[i] < 0 || port->shape[i] == array->shape[i];
-    if (fits)
+    if (port->rank < 0 || has_shape(array, port->rank, port->shape))
         return true;
     Arena *arena = arena_create();
     error_set(error, "input '%s' has the shape %s, but the model takes %s", port->name,
@@ -335,18 +376,52 @@ static bool has_values(const Array *built_for, const void *data) {
 static bool suits_inputs(const Session *session, const Variant *variant) {
     for (int i = 0; i < session->inputs.count; i++) {
         const Input *input = &session->inputs.at[i];
-        if (input->is_set && !(arrays_have_same_shape(&input->array, &variant->inputs[i]) &&
-                               has_values(&variant->inputs[i], input->array.data)))
+        const Array *built_for = &variant->inputs[i];
+        if (input->is_set && !(has_shape(&input->array, built_for->rank, built_for->shape) &&
+                               has_values(built_for, input->array.data)))
             return false;
     }
     return true;
 }
 
+// Whether the options, or the way that the model uses it, settle a dimension.
+static bool is_spoken_for(const Session *session, const char *name) {
+    list_each (dimension, session->options->import.dimensions) {
+        if (strcmp(dimension->name, name) == 0)
+            return true;
+    }
+    list_each (input, session->inputs) {
+        const OnnxPort *port = &input->port;
+        for (int i = shape_option(session->options, port->name) ? 0 : 1; i < port->rank; i++) {
+            if (port->dimensions[i] && strcmp(port->dimensions[i], name) == 0)
+                return true;
+        }
+    }
+    return false;
+}
+
+// Next to a range, only a batch is taken from the arrays. Any other free dimension may follow from
+// the range, as a mask's length does, and only the importer can tell.
+static void fix_batch(const Session *session, const Input *input, Compilation *work) {
+    const OnnxPort *port = &input->port;
+    Arena *arena = work->pool->arena;
+    const char *name =
+        port->dimensions[0] ? port->dimensions[0] : arena_format(arena, "%s.0", port->name);
+    if (port->rank > 0 && port->shape[0] < 0 && !is_spoken_for(session, name))
+        list_push(arena, &work->import.dimensions, (FixedDimension){name, input->array.shape[0]});
+}
+
 void session_specialise(const Session *session, Compilation *work) {
     list_each (input, session->inputs) {
-        if (input->is_set && input->decides_shape) {
+        if (!input->is_set)
+            continue;
+        if (input->decides_shape) {
             list_push(work->pool->arena, &work->import.constants, input->array);
-        } else if (input->is_set && !shape_option(session->options, input->port.name)) {
+        } else if (shape_option(session->options, input->port.name)) {
+            continue;
+        } else if (input->port.rank >= 0 && ports_have_ranges(session->options)) {
+            fix_batch(session, input, work);
+        } else {
             FixedShape shape = {.input = input->port.name, .rank = input->array.rank};
             memcpy(shape.shape, input->array.shape, sizeof shape.shape);
             list_push(work->pool->arena, &work->import.shapes, shape);
@@ -395,18 +470,19 @@ static bool has_same_ports(const Session *session, const PackageInfo *info) {
     return port == info->inputs.count && info->outputs.count == session->outputs.count;
 }
 
-bool session_prepare(Session *session, Error *error) {
+static bool reuse_variant(Session *session) {
     for (int i = 0; i < session->variant_count; i++) {
         Variant variant = session->variants[i];
-        if (!suits_inputs(session, &variant))
-            continue;
-        if (i > 0) {
+        if (suits_inputs(session, &variant)) {
             memmove(session->variants + 1, session->variants, (size_t)i * sizeof variant);
             session->variants[0] = variant;
-            describe(session);
+            return true;
         }
-        return true;
     }
+    return false;
+}
+
+static bool add_variant(Session *session, Error *error) {
     Package *package = build(session, error);
     bool is_built = package && (has_same_ports(session, package_info(package)) ||
                                 fail(error, "%s has changed since it was opened", session->path));
@@ -414,13 +490,64 @@ bool session_prepare(Session *session, Error *error) {
         adopt(session, package);
     else
         package_destroy(package);
-    describe(session);
     return is_built;
+}
+
+// Resizes the build in use. With NULL `shapes` it takes those of the inputs that are set.
+static bool resize(Session *session, const int64_t *const *shapes, Error *error) {
+    const int64_t **shape = session->shapes;
+    for (int i = 0; i < session->inputs.count; i++) {
+        const Input *input = &session->inputs.at[i];
+        if (!session->variants[0].inputs[i].data)
+            *shape++ = shapes ? shapes[i] : input->is_set ? input->array.shape : NULL;
+    }
+    bool fits = package_fit(session_package(session), NULL, session->shapes, error);
+    session->fit = fits ? FIT_FOUND : FIT_REFUSED;
+    return fits;
+}
+
+bool session_prepare(Session *session, Error *error) {
+    const Package *before = session_package(session);
+    session->fit = FIT_UNKNOWN;
+    bool is_reused = reuse_variant(session);
+    bool is_ready = (is_reused || add_variant(session, error)) && resize(session, NULL, error);
+    if (!is_reused || session_package(session) != before || has_ranges(session))
+        describe(session);
+    return is_ready;
 }
 
 kintune_error *kintune_session_prepare(kintune_session *session) {
     Error error;
     return result_of(session_prepare(session, &error), &error);
+}
+
+// A folder's build has a range even for a dimension that the options fix.
+static bool check_declared(const Session *session, const int64_t *const *shapes, Error *error) {
+    for (int i = 0; i < session->inputs.count; i++) {
+        Array array = {.rank = session->variants[0].inputs[i].rank};
+        if (array.rank && (!shapes || !shapes[i]))
+            return fail(error, "the shape of input '%s' is NULL", session->inputs.at[i].port.name);
+        for (int axis = 0; axis < array.rank; axis++)
+            array.shape[axis] = shapes[i][axis];
+        if (!check_shape(&session->inputs.at[i].port, &array, error))
+            return false;
+    }
+    return true;
+}
+
+kintune_error *kintune_session_resize(kintune_session *session, const int64_t *const *input_shapes,
+                                      int64_t *const *output_shapes) {
+    Error error;
+    session->fit = FIT_REFUSED;
+    bool fits = (session->variant_count || fail(&error, "the session is not prepared")) &&
+                check_declared(session, input_shapes, &error) &&
+                resize(session, input_shapes, &error);
+    for (int i = 0; fits && output_shapes && i < session->outputs.count; i++) {
+        const PackagePort *port = &package_info(session_package(session))->outputs.at[i];
+        if (output_shapes[i])
+            memcpy(output_shapes[i], port->shape, (size_t)port->rank * sizeof *port->shape);
+    }
+    return result_of(fits, &error);
 }
 
 Package *session_package(const Session *session) {
@@ -437,11 +564,25 @@ static bool check_all_set(const Session *session, Error *error) {
     return true;
 }
 
+// The caller's output buffers are for the present size, so other inputs must not change it.
+static bool has_size_of_inputs(const Session *session) {
+    const PackagePort *port = package_info(session_package(session))->inputs.at;
+    for (int i = 0; i < session->inputs.count; i++) {
+        if (session->variants[0].inputs[i].data)
+            continue;
+        if (!has_shape(&session->inputs.at[i].array, port->rank, port->shape))
+            return false;
+        port++;
+    }
+    return true;
+}
+
 static bool run(Session *session, const void *const *inputs, void *const *outputs, Error *error) {
     const Variant *variant = session->variants;
     if (!inputs && !check_all_set(session, error))
         return false;
-    if (!session->variant_count || (!inputs && !suits_inputs(session, variant)))
+    if (!session->variant_count || (has_ranges(session) && session->fit != FIT_FOUND) ||
+        (!inputs && !(suits_inputs(session, variant) && has_size_of_inputs(session))))
         return fail(error, "the session is not prepared for these inputs");
     const void **buffer = session->buffers;
     for (int i = 0; i < session->inputs.count; i++) {

@@ -122,6 +122,16 @@ static bool are_same_ports(const PortList *ports, const PackagePortList *built) 
     return are_same;
 }
 
+// The reference then knows nothing of run-time dimensions, and checks their arithmetic as well.
+static void fix_shapes(Compilation *reference, const PackageInfo *info) {
+    reference->import.dimensions.count = reference->import.shapes.count = 0;
+    list_each (port, info->inputs) {
+        FixedShape shape = {.input = port->name, .rank = port->rank};
+        memcpy(shape.shape, port->shape, sizeof shape.shape);
+        list_push(reference->pool->arena, &reference->import.shapes, shape);
+    }
+}
+
 // The graph is imported afresh, so no pass has seen it.
 static bool evaluate(Verification *work, const char *model, const kintune_options *options,
                      Error *error) {
@@ -134,6 +144,8 @@ static bool evaluate(Verification *work, const char *model, const kintune_option
     reference.import.note = NULL; // they were told when it was compiled
     if (model == work->path)
         session_specialise(work->session, &reference);
+    if (info->dimensions.count)
+        fix_shapes(&reference, info);
     bool is_done = compilation_import(&reference, error);
     if (is_done && !(are_same_ports(&reference.graph->inputs, &info->inputs) &&
                      are_same_ports(&reference.graph->outputs, &info->outputs)))
@@ -190,6 +202,7 @@ static bool compare(const Verification *work, Tree *tree, Error *error) {
     const kintune_options *options = work->options;
     tree_put_string(tree, "reference", options->data ? options->data : "evaluator");
     tree_put_number(tree, "tolerance", options->tolerance);
+    package_describe_sizes(tree, package_info(session_package(work->session)));
     Tree *outputs = tree_put_list(tree, "outputs");
     bool all_agree = true;
     for (int i = 0; i < work->actual.count; i++) {

@@ -36,6 +36,7 @@ static void print(const kintune_report *report) {
     printf("%s: %s, %s, %s\n", string_of(report, "output"), string_of(report, "target"),
            phrase_of_count(number_of(report, "threads"), "thread").text,
            phrase_of_count(number_of(report, "runs"), "run").text);
+    print_sizes(report);
     printf("latency   %.3f ms median; %.3f fastest; %.3f to %.3f for 80%% of runs\n",
            number_of(report, "median_ms"), number_of(report, "min_ms"), number_of(report, "p10_ms"),
            number_of(report, "p90_ms"));
@@ -60,8 +61,10 @@ const Command bench_command = {
                    "FMA peak and\n"
                    "the bandwidths measured in the same run. Arithmetic is counted as the model "
                    "states it, so a\n"
-                   "kernel that needs less, as Winograd's do, can pass 100%.\n",
-    .options = "profile time threads seed json",
+                   "kernel that needs less, as Winograd's do, can pass 100%. A model with run-time "
+                   "dimensions is\n"
+                   "timed at the size that --dim or --shape gives, or else at a typical one.\n",
+    .options = "profile time dim shape threads seed json",
     .run = run,
     .print = print,
 };

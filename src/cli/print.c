@@ -126,6 +126,20 @@ static void add_ports(Table *table, const char *kind, const kintune_report *port
     }
 }
 
+void print_sizes(const kintune_report *report) {
+    const kintune_report *dimensions = kintune_report_get(report, "dimensions");
+    const kintune_report *sizes = kintune_report_get(report, "sizes");
+    Table table = {0};
+    for (int i = 0; sizes && i < kintune_report_count(dimensions); i++) {
+        const kintune_report *range = kintune_report_at(dimensions, i);
+        table_add(&table, "%-8s", i ? "" : "size");
+        table_add(&table, "%s=%.0f of %.0f..%.0f", string_of(range, "name"),
+                  number_of(sizes, string_of(range, "name")), number_of(range, "min"),
+                  number_of(range, "max"));
+    }
+    table_print(&table, "ll");
+}
+
 void print_ports(const kintune_report *report) {
     Table table = {0};
     add_ports(&table, "input", kintune_report_get(report, "inputs"));

@@ -33,4 +33,5 @@ void table_add_number(Table *table, const char *format, double number); // "-" i
 // `alignment` has an 'l' or an 'r' for each column. It frees the table.
 void table_print(Table *table, const char *alignment);
 
+void print_sizes(const kintune_report *report); // its "dimensions", if it has their "sizes"
 void print_ports(const kintune_report *report); // its "inputs" and "outputs"

@@ -26,6 +26,7 @@ static void print(const kintune_report *report) {
         table_add(&table, "%s", number_of(output, "ok") == 1 ? "ok" : "MISMATCH");
     }
     table_print(&table, "lrrrl");
+    print_sizes(report);
     const char *reference = string_of(report, "reference");
     if (number_of(report, "ok") == 1) {
         printf("Agrees with %s within %g of the largest output\n",

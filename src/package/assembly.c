@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { WEIGHT_ALIGNMENT = 64, HUGE_PAGE_BYTES = 2 << 20 };
 
@@ -21,22 +22,26 @@ static bool is_table(Arena *arena, const Task *task, const Argument *argument) {
     return false;
 }
 
-// A tensor with gaps spans more than it holds, and one that repeats elements less.
+// At typical sizes. A tensor with gaps spans more than it holds, and one that repeats elements
+// less.
 static size_t bytes_held(const Tensor *tensor) {
-    int64_t dense = tensor_elements(tensor) * (int64_t)type_size(tensor->type);
+    int64_t dense = (int64_t)type_size(tensor->type);
+    for (int i = 0; i < tensor->shape.count && tensor_elements(tensor); i++)
+        dense *= size_typical(tensor->shape.at[i]);
     return (size_t)min_of(dense, (int64_t)tensor_bytes(tensor));
 }
 
 static void count_traffic(Arena *arena, AssemblyKernel *entry) {
     const Task *task = entry->kernel->task;
     list_each (argument, entry->kernel->arguments) {
-        size_t bytes = bytes_held(argument->tensor);
-        if (is_table(arena, task, argument) && bytes > bytes_held(task->output))
-            bytes = bytes_held(task->output);
+        const Tensor *moved = argument->tensor;
+        if (is_table(arena, task, argument) && bytes_held(moved) > bytes_held(task->output))
+            moved = task->output;
         bool is_weight =
             argument->kind == ARGUMENT_PREPARED ||
             (argument->kind == ARGUMENT_INPUT && task->inputs.at[argument->input]->is_constant);
-        *(is_weight ? &entry->weight_bytes : &entry->activation_bytes) += bytes;
+        *(is_weight ? &entry->weight_bytes : &entry->activation_bytes) += bytes_held(moved);
+        list_push(arena, is_weight ? &entry->weights : &entry->activations, moved);
     }
 }
 
@@ -114,13 +119,11 @@ static Weight *collect_weight(Collector *collector, const Call *call, const Argu
     return weight;
 }
 
-static KtPlace runtime_place(const Graph *graph, const Place *place) {
-    switch (place->home) {
-    case HOME_INPUT: return (KtPlace){KT_FIRST_PORT + place->port, place->offset};
-    case HOME_OUTPUT:
-        return (KtPlace){KT_FIRST_PORT + graph->inputs.count + place->port, place->offset};
-    default: return (KtPlace){KT_WORKSPACE, place->offset};
-    }
+static AssemblyPlace runtime_place(const Graph *graph, const Place *place) {
+    int region = place->home == HOME_INPUT    ? KT_FIRST_PORT + place->port
+                 : place->home == HOME_OUTPUT ? KT_FIRST_PORT + graph->inputs.count + place->port
+                                              : KT_WORKSPACE;
+    return (AssemblyPlace){region, place->offset, place->shift};
 }
 
 static void collect_call(Collector *collector, const Call *call) {
@@ -133,7 +136,7 @@ static void collect_call(Collector *collector, const Call *call) {
         Weight *weight = is_weight ? collect_weight(collector, call, argument) : NULL;
         list_push(collector->arena, &collector->of_place, weight);
         list_push(assembly->pool->arena, &assembly->places,
-                  is_weight ? (KtPlace){KT_WEIGHTS, 0}
+                  is_weight ? (AssemblyPlace){KT_WEIGHTS}
                             : runtime_place(assembly->blueprint->plan->graph, place));
     }
 }
@@ -225,8 +228,19 @@ static int stream_weights(const Assembly *assembly, FILE *file) {
     return fault;
 }
 
+// The sum is taken of the file as a library will see it. Returns 0, or the system's error number.
+static int write_checksum(FILE *file, size_t bytes) {
+    char *weights = fflush(file) == 0 ? kt_map(fileno(file), bytes, 0) : NULL;
+    if (!weights)
+        return errno;
+    uint64_t checksum = kt_weights_checksum(weights, bytes, 0, NULL);
+    kt_release(weights, bytes);
+    off_t offset = offsetof(KtWeightHeader, checksum);
+    return pwrite(fileno(file), &checksum, sizeof checksum, offset) < 0 ? errno : 0;
+}
+
 bool assembly_write_weights(const Assembly *assembly, const char *path, Error *error) {
-    FILE *file = fopen(path, "wbe");
+    FILE *file = fopen(path, "w+be");
     if (!file)
         return fail(error, "cannot write %s: %s", path, strerror(errno));
 
@@ -234,6 +248,7 @@ bool assembly_write_weights(const Assembly *assembly, const char *path, Error *e
     Arena *arena = arena_create();
     setvbuf(file, arena_alloc(arena, HUGE_PAGE_BYTES), _IOFBF, HUGE_PAGE_BYTES);
     int fault = stream_weights(assembly, file);
+    fault = fault ? fault : write_checksum(file, assembly->weight_bytes);
     if (fclose(file) != 0 && !fault)
         fault = errno;
     arena_destroy(arena);

@@ -5,11 +5,14 @@
 #include "package/package.h"
 #include "runtime/model.h"
 
+typedef List(const Tensor *) MovedTensors;
+
 typedef struct {
     const Kernel *kernel;
     const char *schedule; // its text
     const char *symbol;
     size_t weight_bytes, activation_bytes; // that one call must at least read or write
+    MovedTensors weights, activations;     // what those are the sizes of
 } AssemblyKernel;
 
 // One tensor of the weight file.
@@ -20,11 +23,18 @@ typedef struct {
     size_t offset, bytes;
 } Weight;
 
+// A KtPlace whose shift is not a formula's number yet.
+typedef struct {
+    int region;
+    size_t offset;
+    const Index *shift; // may be NULL
+} AssemblyPlace;
+
 typedef struct {
     const Blueprint *blueprint;
     Pool *pool;                   // owns the assembly
     List(AssemblyKernel) kernels; // one for each task
-    List(KtPlace) places;         // the arguments of the first call, of the second, ...
+    List(AssemblyPlace) places;   // the arguments of the first call, of the second, ...
     List(Weight *) weights;       // in the file's order: the hot ones by first use, then the rest
     size_t weight_bytes, hot_weight_bytes, shared_bytes, scratch_bytes;
     Digest identity; // of the weights' values and layout

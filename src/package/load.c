@@ -22,6 +22,12 @@ typedef struct {
                    double *step_seconds);
     const char *(*error)(const KtContext *context);
     int (*threads)(const KtContext *context);
+
+    // Only with run-time dimensions.
+    const KtDimension *(*dimension)(int index);
+    int (*resize)(KtContext *context, const int64_t *sizes);
+    const KtPort *(*sized_input)(const KtContext *context, int index);
+    const KtPort *(*sized_output)(const KtContext *context, int index);
 } Functions;
 
 struct Package {
@@ -30,6 +36,7 @@ struct Package {
     const char *name;
     void *library;
     Functions functions;
+    bool is_standalone;
     KtContext *context;
     PackageInfo info;
 };
@@ -84,6 +91,21 @@ static const char *weights_path(const Package *package, const char *folder) {
     return arena_format(package->arena, "%s/%s.weights", folder, package->name);
 }
 
+static bool fail_on_mixture(const char *folder, Error *error) {
+    return fail(error, "the library and the manifest in %s are from different builds", folder);
+}
+
+static bool find_dimensions(Package *package, Error *error) {
+    Functions *functions = &package->functions;
+    bool is_sound = find_symbol(package, "dimension", &functions->dimension, error) &&
+                    find_symbol(package, "resize", &functions->resize, error) &&
+                    find_symbol(package, "sized_input", &functions->sized_input, error) &&
+                    find_symbol(package, "sized_output", &functions->sized_output, error);
+    for (int i = 0; is_sound && functions->dimension(i); i++)
+        list_push(package->arena, &package->info.dimensions, *functions->dimension(i));
+    return is_sound;
+}
+
 static bool start_standalone(Package *package, const char *folder, int threads, Error *error) {
     Functions *functions = &package->functions;
     PackageInfo *info = &package->info;
@@ -99,12 +121,13 @@ static bool start_standalone(Package *package, const char *folder, int threads, 
         is_sound = add_port(package->arena, &info->inputs, functions->input(i), error);
     for (int i = 0; is_sound && functions->output(i); i++)
         is_sound = add_port(package->arena, &info->outputs, functions->output(i), error);
-    if (!is_sound)
+    if (!is_sound ||
+        (tree_get(package->manifest, "dimensions") && !find_dimensions(package, error)))
         return false;
     while (functions->step_node(info->step_count))
         info->step_count++;
     if (info->step_count != tree_count(tree_get(package->manifest, "steps")))
-        return fail(error, "the library and the manifest in %s are from different builds", folder);
+        return fail_on_mixture(folder, error);
     package->context = functions->open(weights_path(package, folder), threads, error->message,
                                        sizeof error->message);
     return package->context;
@@ -113,6 +136,10 @@ static bool start_standalone(Package *package, const char *folder, int threads, 
 static int profile_hosted(KtContext *context, const void *const *inputs, void *const *outputs,
                           double *step_seconds) {
     return !kt_context_run(context, inputs, outputs, step_seconds);
+}
+
+static int resize_hosted(KtContext *context, const int64_t *sizes) {
+    return !kt_context_resize(context, sizes);
 }
 
 static bool start_hosted(Package *package, const char *folder, int threads, Error *error) {
@@ -125,14 +152,41 @@ static bool start_hosted(Package *package, const char *folder, int threads, Erro
         if (!add_port(package->arena, ports, &model->ports[i], error))
             return false;
     }
+    for (int i = 0; i < model->ranges.dimension_count; i++)
+        list_push(package->arena, &package->info.dimensions, model->ranges.dimensions[i]);
     package->info.step_count = model->step_count;
     package->functions = (Functions){.close = kt_context_close,
                                      .profile = profile_hosted,
                                      .error = kt_context_error,
-                                     .threads = kt_context_threads};
+                                     .threads = kt_context_threads,
+                                     .resize = resize_hosted};
     package->context = kt_context_open(model, weights_path(package, folder), threads,
                                        (KtMessage){error->message, sizeof error->message});
     return package->context;
+}
+
+static void take_formulas(PackagePortList *ports, const Tree *entries) {
+    for (int i = 0; i < ports->count; i++) {
+        const Tree *shape = tree_get(tree_at(entries, i), "shape");
+        for (int axis = 0; axis < ports->at[i].rank; axis++)
+            ports->at[i].formulas[axis] = tree_string(tree_at(shape, axis));
+    }
+}
+
+// The formulas spell a name as the manifest does, which differs if it is not UTF-8.
+static bool take_first_size(Package *package, const char *folder, Error *error) {
+    PackageInfo *info = &package->info;
+    const Tree *dimensions = tree_get(package->manifest, "dimensions");
+    if (tree_count(dimensions) != info->dimensions.count || info->dimensions.count > MAX_DIMENSIONS)
+        return fail_on_mixture(folder, error);
+    for (int i = 0; i < info->dimensions.count; i++) {
+        info->sizes[i] = tree_integer(tree_get(tree_at(dimensions, i), "typical"));
+        if (!(info->dimensions.at[i].name = tree_string(tree_get(tree_at(dimensions, i), "name"))))
+            return fail_on_mixture(folder, error);
+    }
+    take_formulas(&info->inputs, tree_get(package->manifest, "inputs"));
+    take_formulas(&info->outputs, tree_get(package->manifest, "outputs"));
+    return package_resize(package, info->sizes, error);
 }
 
 // Takes over the manifest, which is NULL if getting it failed.
@@ -143,10 +197,11 @@ static Package *load(const char *folder, Tree *manifest, bool is_standalone, int
     Arena *arena = arena_create();
     Package *package = arena_new(arena, Package);
     *package = (Package){arena, manifest, tree_string(tree_get(manifest, "name")),
-                         .info.manifest = manifest};
+                         .is_standalone = is_standalone, .info.manifest = manifest};
     if (!open_library(package, folder, error) ||
         !(is_standalone ? start_standalone(package, folder, threads, error)
-                        : start_hosted(package, folder, threads, error))) {
+                        : start_hosted(package, folder, threads, error)) ||
+        !take_first_size(package, folder, error)) {
         package_destroy(package);
         return NULL;
     }
@@ -183,6 +238,30 @@ void package_destroy(Package *package) {
 
 const PackageInfo *package_info(const Package *package) {
     return &package->info;
+}
+
+static const KtPort *sized_port(const Package *package, int number) {
+    int output = number - package->info.inputs.count;
+    if (!package->is_standalone)
+        return kt_context_port(package->context, number);
+    return output < 0 ? package->functions.sized_input(package->context, number)
+                      : package->functions.sized_output(package->context, output);
+}
+
+bool package_resize(Package *package, const int64_t *sizes, Error *error) {
+    PackageInfo *info = &package->info;
+    if (!info->dimensions.count)
+        return true;
+    if (package->functions.resize(package->context, sizes) != 0)
+        return fail(error, "%s", package->functions.error(package->context));
+    memmove(info->sizes, sizes, (size_t)info->dimensions.count * sizeof *sizes);
+    for (int i = 0, inputs = info->inputs.count; i < inputs + info->outputs.count; i++) {
+        PackagePort *port = i < inputs ? &info->inputs.at[i] : &info->outputs.at[i - inputs];
+        const KtPort *sized = sized_port(package, i);
+        memcpy(port->shape, sized->shape, (size_t)port->rank * sizeof *port->shape);
+        port->bytes = sized->bytes;
+    }
+    return true;
 }
 
 bool package_run(Package *package, const void *const *inputs, void *const *outputs,

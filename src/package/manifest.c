@@ -2,22 +2,57 @@
 
 #include "base/file.h"
 #include "base/number.h"
+#include "package/formulas.h"
 #include "package/lookups.h"
 
 #include <string.h>
 
-static void put_tensor(Tree *tree, const Tensor *tensor) {
+// A task's dimensions are named for their slots, and users know them by the graph's names.
+static void put_size(Tree *shape, const Graph *graph, const Index *size) {
+    if (size->min == size->max) {
+        tree_put_integer(shape, NULL, size->min);
+        return;
+    }
+    Pool *pool = pool_create(graph->pool);
+    const Index *by_slot[MAX_DIMENSIONS] = {0};
+    index_dimensions(size, by_slot);
+    Map names = {.arena = pool->arena};
+    for (int i = 0; i < MAX_DIMENSIONS; i++) {
+        if (by_slot[i])
+            map_put(&names, by_slot[i], graph->dimensions.at[i]);
+    }
+    Text text = {.arena = pool->arena};
+    index_print(&text, index_substitute(pool, size, &names));
+    tree_put_string(shape, NULL, text_string(&text));
+    pool_destroy(pool);
+}
+
+static void put_tensor(Tree *tree, const Graph *graph, const Tensor *tensor) {
     tree_put_string(tree, "type", type_name(tensor->type));
     Tree *shape = tree_put_list(tree, "shape");
     for (int i = 0; i < tensor->shape.count; i++)
-        tree_put_integer(shape, NULL, index_value(tensor->shape.at[i]));
+        put_size(shape, graph, tensor->shape.at[i]);
 }
 
-static Tree *put_port(Tree *list, const Port *port) {
+static Tree *put_port(Tree *list, const Graph *graph, const Port *port) {
     Tree *entry = tree_put_object(list, NULL);
     tree_put_string(entry, "name", port->name);
-    put_tensor(entry, port->tensor);
+    put_tensor(entry, graph, port->tensor);
     return entry;
+}
+
+static void put_dimensions(Tree *tree, const Graph *graph) {
+    Tree *list = tree_put_list(tree, "dimensions");
+    for (int i = 0; i < graph->dimensions.count; i++) {
+        Tree *entry = tree_put_object(list, NULL);
+        tree_put_string(entry, "name", graph->dimensions.at[i]->name);
+        tree_put_integer(entry, "min", graph->dimensions.at[i]->min);
+        tree_put_integer(entry, "max", graph->dimensions.at[i]->max);
+        tree_put_integer(entry, "typical", graph->typical[i]);
+    }
+    list = tree_put_list(tree, "requirements");
+    list_each (requirement, graph->requirements)
+        tree_put_string(list, NULL, requirement->message);
 }
 
 // The shortest axis that the values of a model's input select from, or INT64_MAX.
@@ -41,15 +76,17 @@ static int64_t indexed_extent(const Plan *plan, int port) {
 }
 
 void package_describe_plan(Tree *tree, const Plan *plan) {
+    if (plan->graph->dimensions.count)
+        put_dimensions(tree, plan->graph);
     Tree *inputs = tree_put_list(tree, "inputs"), *outputs = tree_put_list(tree, "outputs");
     for (int i = 0; i < plan->graph->inputs.count; i++) {
-        Tree *entry = put_port(inputs, &plan->graph->inputs.at[i]);
+        Tree *entry = put_port(inputs, plan->graph, &plan->graph->inputs.at[i]);
         int64_t extent = indexed_extent(plan, i);
         if (extent != INT64_MAX)
             tree_put_integer(entry, "indexes", extent);
     }
     list_each (port, plan->graph->outputs)
-        put_port(outputs, port);
+        put_port(outputs, plan->graph, port);
     double flops = 0;
     list_each (entry, plan->tasks)
         flops += entry->count * entry->task->flops;
@@ -67,10 +104,23 @@ Tree *package_describe_task(Tree *list, const Plan *plan, int number) {
     tree_put_string(entry, "family", task->family);
     tree_put_string(entry, "class", task->kernel_class);
     tree_put_string(entry, "node", first->node);
-    put_tensor(entry, task->output);
+    put_tensor(entry, plan->graph, task->output);
     tree_put_integer(entry, "count", plan->tasks.at[number].count);
     tree_put_number(entry, "flops", task->flops);
     return entry;
+}
+
+static void put_traffic(Tree *tree, const char *key, const MovedTensors *tensors) {
+    Tree *sum = formula_put_operation(tree, key, "+");
+    tree_put_integer(sum, NULL, 0);
+    list_each (tensor, *tensors)
+        formula_put_bytes(sum, NULL, *tensor);
+}
+
+static void put_formulas(Tree *formulas, const AssemblyKernel *kernel) {
+    formula_put_flops(formulas, "flops", kernel->kernel->task);
+    put_traffic(formulas, "weight_bytes", &kernel->weights);
+    put_traffic(formulas, "activation_bytes", &kernel->activations);
 }
 
 static void put_kernels(Tree *list, const Assembly *assembly) {
@@ -82,6 +132,8 @@ static void put_kernels(Tree *list, const Assembly *assembly) {
         tree_put_integer(entry, "phases", kernel->kernel->phases.count);
         tree_put_integer(entry, "weight_bytes", (int64_t)kernel->weight_bytes);
         tree_put_integer(entry, "activation_bytes", (int64_t)kernel->activation_bytes);
+        if (kernel->kernel->task->dimensions.count)
+            put_formulas(tree_put_object(entry, "formulas"), kernel);
     }
 }
 
@@ -96,7 +148,7 @@ static void put_files(Tree *list, const Assembly *assembly, const SourceList *so
 Tree *manifest_create(const Assembly *assembly, const SourceList *sources) {
     const Blueprint *blueprint = assembly->blueprint;
     Tree *manifest = tree_create();
-    tree_put_integer(manifest, "format", MANIFEST_FORMAT);
+    tree_put_integer(manifest, "format", blueprint->plan->graph->dimensions.count ? 2 : 1);
     tree_put_string(manifest, "kintune", KINTUNE_VERSION);
     tree_put_integer(manifest, "generator", GENERATOR_VERSION);
     tree_put_string(manifest, "name", blueprint->name);
@@ -152,6 +204,12 @@ Tree *manifest_read(const char *folder, Error *error) {
     }
     arena_destroy(arena);
     return manifest;
+}
+
+double package_kernel_figure(const PackageInfo *info, int kernel, const char *key) {
+    const Tree *entry = tree_at(tree_get(info->manifest, "kernels"), kernel);
+    const Tree *formula = tree_get(tree_get(entry, "formulas"), key);
+    return formula_value(formula ? formula : tree_get(entry, key), info->sizes);
 }
 
 bool package_check_name(const char *name, Error *error) {

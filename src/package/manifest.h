@@ -5,8 +5,9 @@
 
 #define MANIFEST_NAME "manifest.json"
 
-// Goes up only if a reader of the last format could not load the folder. New members leave it.
-enum { MANIFEST_FORMAT = 1 };
+// Goes up only if a reader of the last format could not load the folder. New members leave it. A
+// folder has the lowest format that will do: 2 brought run-time dimensions.
+enum { MANIFEST_FORMAT = 2 };
 
 Tree *manifest_create(const Assembly *assembly, const SourceList *sources);
 

@@ -9,6 +9,7 @@
 
 #include "base/tree.h"
 #include "passes/plan.h"
+#include "runtime/model.h"
 #include "schedule/schedule.h"
 
 #include <stdatomic.h>
@@ -30,8 +31,8 @@ typedef struct {
 bool package_check_name(const char *name, Error *error);
 bool package_check_destination(const char *folder, const char *name, Error *error);
 
-// As in the manifest: a plan's "inputs", "outputs", "flops" and "workspace_bytes", and one of its
-// tasks, which is appended to `list` and returned.
+// As in the manifest: a plan's "dimensions", "inputs", "outputs", "flops" and "workspace_bytes",
+// and one of its tasks, which is appended to `list` and returned.
 void package_describe_plan(Tree *tree, const Plan *plan);
 Tree *package_describe_task(Tree *list, const Plan *plan, int number);
 
@@ -57,8 +58,9 @@ typedef struct {
     const char *name;
     Type type;
     int rank;
-    int64_t shape[MAX_RANK];
+    int64_t shape[MAX_RANK]; // at the package's present size
     size_t bytes;
+    const char *formulas[MAX_RANK]; // for an axis that varies: "seq", "past + seq"; else NULL
 } PackagePort;
 
 typedef List(PackagePort) PackagePortList;
@@ -70,6 +72,9 @@ typedef struct {
     int step_count;                  // the plan's calls
     int threads;
     const Tree *manifest; // docs/deploying.md
+
+    List(KtDimension) dimensions;
+    int64_t sizes[MAX_DIMENSIONS]; // their present values, which at first are typical ones
 } PackageInfo;
 
 // `threads` is 0 for the smaller of the affinity mask and the cgroup quota.
@@ -80,6 +85,24 @@ Package *package_create(const Blueprint *blueprint, Error *error);
 
 void package_destroy(Package *package); // accepts NULL
 const PackageInfo *package_info(const Package *package);
+
+int package_find_dimension(const PackageInfo *info, const char *name); // -1 if there is none
+
+// Gives each dimension a value, and the ports their shapes. After a failure the package cannot run
+// until it has been resized.
+bool package_resize(Package *package, const int64_t *sizes, Error *error);
+
+// Resizes to suit the shape of each input, which must have its rank. Fails if they contradict each
+// other or the model. A shape may be NULL, and dimensions that none has get their `defaults`, or
+// with NULL stay as they are.
+bool package_fit(Package *package, const int64_t defaults[MAX_DIMENSIONS],
+                 const int64_t *const *shapes, Error *error);
+
+// If there are any, puts the "dimensions" as in the manifest, and their present "sizes" by name.
+void package_describe_sizes(Tree *tree, const PackageInfo *info);
+
+// A kernel's "flops", "weight_bytes" or "activation_bytes" at the present size.
+double package_kernel_figure(const PackageInfo *info, int kernel, const char *key);
 
 // One inference. `step_seconds` is NULL, or receives the time of each step.
 bool package_run(Package *package, const void *const *inputs, void *const *outputs,

@@ -85,6 +85,23 @@ static void an_idle_team_sleeps_and_wakes(void **state) {
     kt_team_destroy(team);
 }
 
+// Threads that spun here would each use up a time slice, or a millisecond, at each barrier.
+static void threads_that_share_a_cpu_do_not_spin(void **state) {
+    (void)state;
+    cpu_set_t all, one;
+    assert_int_equal(sched_getaffinity(0, sizeof all, &all), 0);
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    assert_int_equal(sched_setaffinity(0, sizeof one, &one), 0);
+    KtTeam *team = kt_team_create(MOST_THREADS);
+    clock_t before = clock();
+    assert_true(relays_in_step(team, MOST_THREADS));
+    double waits = 4.0 * ROUNDS * (MOST_THREADS - 1);
+    assert_true((double)(clock() - before) / CLOCKS_PER_SEC < 150e-6 * waits);
+    kt_team_destroy(team);
+    assert_int_equal(sched_setaffinity(0, sizeof all, &all), 0);
+}
+
 static void a_team_works_in_the_child_of_a_fork(void **state) {
     (void)state;
     KtTeam *team = kt_team_create(3);
@@ -214,6 +231,8 @@ static const KtModel model = {
     .output_count = 1,
     .step_count = 2,
     .place_count = 5,
+    .ports = (const KtPort[]){{"indices", "int64", 1, (const int64_t[]){4}, 32},
+                              {"output", "float32", 1, (const int64_t[]){5}, 20}},
     .steps = (const KtStep[]){{(KtPhase *const[]){look_up, NULL}, 0, "embed"},
                               {(KtPhase *const[]){add_one, NULL}, 3, "add"}},
     .places = (const KtPlace[]){{KT_FIRST_PORT, 0},
@@ -223,6 +242,7 @@ static const KtModel model = {
                                 {KT_FIRST_PORT + 1, 4}},
 };
 
+// Version 1, which has no checksum.
 static WeightFile sound_weights(void) {
     WeightFile file = {{.version = 1, .bytes = sizeof file}, {10, 20, 30}};
     memcpy(file.header.magic, "KINTUNEW", sizeof file.header.magic);
@@ -280,10 +300,49 @@ static void a_wrong_weight_file_is_refused_with_its_fault(void **state) {
     assert_refused(&file, 64, "wrong size");
     file.header.identity[31] = '0';
     assert_refused(&file, sizeof file, "another model");
-    file.header.version = 2;
+    file.header.version = KT_WEIGHT_VERSION + 1;
     assert_refused(&file, sizeof file, "another version");
     file.header.magic[0] = '<';
     assert_refused(&file, sizeof file, "not a Kintune weight file");
+}
+
+static void every_flipped_bit_of_a_weight_file_is_noticed(void **state) {
+    (void)state;
+    Error error;
+    WeightFile file = sound_weights();
+    file.header.version = 2;
+    file.header.checksum = kt_weights_checksum((char *)&file, sizeof file, sizeof file, NULL);
+    KtContext *context = open_with(&file, sizeof file, 1, &error);
+    assert_non_null(context);
+    kt_context_close(context);
+    for (size_t bit = 8 * offsetof(KtWeightHeader, checksum); bit < 8 * sizeof file; bit++) {
+        WeightFile damaged = file;
+        ((unsigned char *)&damaged)[bit / 8] ^= 1U << bit % 8;
+        assert_refused(&damaged, sizeof damaged, "damaged");
+    }
+    file.header.version = 1; // which must not turn the check off
+    assert_refused(&file, sizeof file, "damaged");
+}
+
+static void the_checksum_covers_every_piece_on_any_team(void **state) {
+    (void)state;
+    enum { PIECE = 2 << 20, BYTES = 3 * PIECE + 64 };
+    char *file = kt_allocate(BYTES);
+    memset(file + PIECE, 1, PIECE);
+    KtTeam *team = kt_team_create(3);
+    uint64_t sum = kt_weights_checksum(file, BYTES, BYTES, NULL);
+    assert_int_equal(kt_weights_checksum(file, BYTES, BYTES, team), sum);
+    static const size_t places[] = {64, PIECE - 1, PIECE, 2 * PIECE + 77, BYTES - 1};
+    for (size_t i = 0; i < sizeof places / sizeof *places; i++) {
+        file[places[i]] ^= 16;
+        assert_int_not_equal(kt_weights_checksum(file, BYTES, BYTES, team), sum);
+        file[places[i]] ^= 16;
+    }
+    memset(file + PIECE, 0, PIECE); // two pieces change places
+    memset(file + (size_t)2 * PIECE, 1, PIECE);
+    assert_int_not_equal(kt_weights_checksum(file, BYTES, BYTES, team), sum);
+    kt_team_destroy(team);
+    kt_release(file, BYTES);
 }
 
 static void opening_checks_the_cpu_and_looks_beside_the_code(void **state) {
@@ -306,12 +365,15 @@ int main(void) {
         cmocka_unit_test(the_caller_is_one_of_the_threads),
         cmocka_unit_test(barriers_keep_any_number_of_threads_in_step),
         cmocka_unit_test(an_idle_team_sleeps_and_wakes),
+        cmocka_unit_test(threads_that_share_a_cpu_do_not_spin),
         cmocka_unit_test(a_team_works_in_the_child_of_a_fork),
         cmocka_unit_test(denormals_are_flushed_only_during_a_job),
         cmocka_unit_test(the_default_thread_count_follows_the_affinity_mask),
         cmocka_unit_test(the_quota_is_the_least_along_the_group_path),
         cmocka_unit_test(a_context_runs_the_steps_and_survives_a_bad_index),
         cmocka_unit_test(a_wrong_weight_file_is_refused_with_its_fault),
+        cmocka_unit_test(every_flipped_bit_of_a_weight_file_is_noticed),
+        cmocka_unit_test(the_checksum_covers_every_piece_on_any_team),
         cmocka_unit_test(opening_checks_the_cpu_and_looks_beside_the_code),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

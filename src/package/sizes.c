@@ -1,0 +1,86 @@
+// Choosing the size of a loaded model.
+#include "package/package.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+int package_find_dimension(const PackageInfo *info, const char *name) {
+    for (int i = 0; name && i < info->dimensions.count; i++) {
+        if (strcmp(info->dimensions.at[i].name, name) == 0)
+            return i;
+    }
+    return -1;
+}
+
+static void print_shape(Text *text, int rank, const int64_t *shape, const char *const *formulas) {
+    text_add(text, "[");
+    for (int i = 0; i < rank; i++) {
+        text_add(text, i ? ", " : "");
+        if (formulas && formulas[i])
+            text_add(text, formulas[i]);
+        else
+            text_format(text, "%" PRId64, shape[i]);
+    }
+    text_add(text, "]");
+}
+
+// `sources` are the inputs that the dimensions were read from.
+static bool fail_on_shape(const PackageInfo *info, const PackagePort *port, const int64_t *shape,
+                          const PackagePort *const *sources, Error *error) {
+    Text text = {.arena = arena_create()};
+    text_format(&text, "input '%s' has the shape ", port->name);
+    print_shape(&text, port->rank, shape, NULL);
+    text_add(&text, ", but the model takes ");
+    print_shape(&text, port->rank, port->shape, port->formulas);
+    for (int i = 0, told = 0; i < info->dimensions.count; i++) {
+        const KtDimension *range = &info->dimensions.at[i];
+        bool is_involved = false;
+        for (int axis = 0; axis < port->rank; axis++) {
+            is_involved |= port->formulas[axis] && shape[axis] != port->shape[axis] &&
+                           strstr(port->formulas[axis], range->name);
+        }
+        if (!is_involved || !sources[i])
+            continue;
+        text_format(&text, "%s %s (%" PRId64 "..%" PRId64 ") is %" PRId64 " in input '%s'",
+                    told++ ? " and" : ", where", range->name, range->min, range->max,
+                    info->sizes[i], sources[i]->name);
+    }
+    error_set(error, "%s", text_string(&text));
+    arena_destroy(text.arena);
+    return false;
+}
+
+bool package_fit(Package *package, const int64_t defaults[MAX_DIMENSIONS],
+                 const int64_t *const *shapes, Error *error) {
+    const PackageInfo *info = package_info(package);
+    const PackagePort *sources[MAX_DIMENSIONS] = {0};
+    int64_t sizes[MAX_DIMENSIONS];
+    memcpy(sizes, defaults ? defaults : info->sizes, sizeof sizes);
+    for (int i = 0; i < info->inputs.count; i++) {
+        const PackagePort *port = &info->inputs.at[i];
+        for (int axis = 0; shapes[i] && axis < port->rank; axis++) {
+            int slot = package_find_dimension(info, port->formulas[axis]);
+            if (slot >= 0 && !sources[slot]) {
+                sources[slot] = port;
+                sizes[slot] = shapes[i][axis];
+            }
+        }
+    }
+    if (!package_resize(package, sizes, error))
+        return false;
+    for (int i = 0; i < info->inputs.count; i++) {
+        const PackagePort *port = &info->inputs.at[i];
+        if (shapes[i] && memcmp(shapes[i], port->shape, (size_t)port->rank * sizeof **shapes) != 0)
+            return fail_on_shape(info, port, shapes[i], sources, error);
+    }
+    return true;
+}
+
+void package_describe_sizes(Tree *tree, const PackageInfo *info) {
+    if (!info->dimensions.count)
+        return;
+    tree_put_copy(tree, "dimensions", tree_get(info->manifest, "dimensions"));
+    Tree *sizes = tree_put_object(tree, "sizes");
+    for (int i = 0; i < info->dimensions.count; i++)
+        tree_put_integer(sizes, info->dimensions.at[i].name, info->sizes[i]);
+}
