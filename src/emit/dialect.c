@@ -171,6 +171,9 @@ static void spell_part(Text *text, char part, const Statement *statement) {
     case 'v': spell_index(text, statement->variable); break;
     case 'f': spell_index(text, statement->first); break;
     case 's': text_format(text, "%" PRId64, address->stride); break;
+    case 'q': text_add(text, statement->pointer->name); break;
+    case 'Q': text_add(text, spell_element_type(statement->pointer->type)); break;
+    case 'B': text_add(text, address->buffer->name); break;
     case 'o': text_add(text, op_name(statement->op)); break;
     case 'h':
         text_add(text,

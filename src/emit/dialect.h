@@ -18,5 +18,6 @@ void spell_operation(Text *text, const Statement *statement);
 //   a b c  its operands        r  its result         T  the result's type
 //   i      its index           v  its variable       f  where its loop starts
 //   p      its address         s  the stride         n  the count of lanes
+//   q      its pointer         Q  the pointer's element type    B  the buffer of its address
 //   o      the name of its op  h  the name of the element type that it loads, stores or casts to
 void spell(Text *text, const char *pattern, const Statement *statement);

@@ -2,7 +2,8 @@
 
 #include "emit/dialect.h"
 
-const char *const emit_headers[] = {"call.h", "scalar.h", "vector.h", "vector_math.h", NULL};
+const char *const emit_headers[] = {"passes.h", "call.h",        "scalar.h",
+                                    "vector.h", "vector_math.h", NULL};
 
 // Lowering has already unrolled and vectorised what should be, and fused the products that may be.
 const char *const emit_flags[] = {
@@ -59,6 +60,8 @@ static const char *pattern_of(const Statement *statement) {
     case DO_PREFETCH: return "kt_prefetch(&$p, $i)";
     case DO_FENCE: return "kt_fence()";
     case DO_LET: return "const int64_t $v = $i";
+    case DO_POINT: return "$Q *$q = ($Q *)$B + ($i)";
+    case DO_ADVANCE: return "$q += $i";
     case DO_LOOKUP: return "const int64_t $v = kt_lookup($a, $i, call->out_of_range)";
     default: return "for (int64_t $v = $f; $v < $i; $v++)";
     }

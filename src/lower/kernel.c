@@ -4,6 +4,7 @@
 
 #include "base/number.h"
 #include "index/interval.h"
+#include "lower/pointers.h"
 #include "lower/tile.h"
 #include "schedule/lanes.h"
 
@@ -240,6 +241,7 @@ Kernel *kernel_lower(Pool *pool, const Space *space, const Schedule *schedule) {
         } else {
             lower_blocks(lowering, first, stage);
         }
+        pointers_introduce(pool, lowering->builder.phase);
         first = stage + 1;
     }
     return kernel;

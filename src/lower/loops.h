@@ -48,6 +48,8 @@ typedef enum {
     DO_PREFETCH,    // toward L2, `index` bytes past `address`; it need not be valid
     DO_FENCE,       // loads are not moved or merged across it, which keeps registers free
     DO_LET,         // variable = index
+    DO_POINT,       // pointer = address.buffer + index, counted in the pointer's elements
+    DO_ADVANCE,     // pointer += index
     DO_LOOKUP,      // variable = args[0] if that is in [0, index); else 0, and the call fails
     DO_FOR,         // `body` for variable in [first, index)
     DO_IF,          // `body` where the condition `index` holds, else `otherwise`
@@ -63,6 +65,7 @@ struct Statement {
     Scalar literal;
     const Index *variable, *first, *index;
     Address address;
+    const Buffer *pointer; // a name for a place in another buffer; it has no home
     Block body, otherwise;
 };
 

@@ -21,6 +21,8 @@ static const char *const ACTIONS[] = {
     [DO_PREFETCH] = "prefetch",
     [DO_FENCE] = "fence",
     [DO_LET] = "let",
+    [DO_POINT] = "point",
+    [DO_ADVANCE] = "advance",
     [DO_LOOKUP] = "lookup",
     [DO_FOR] = "for",
     [DO_IF] = "if",
@@ -50,8 +52,11 @@ static void print_statement(Text *text, const Statement *statement) {
     else if (statement->action == DO_LITERAL)
         text_format(text, " %" PRId64, statement->literal.i);
     const Address *address = &statement->address;
-    if (address->buffer) {
+    if (statement->pointer)
+        text_format(text, " %s", statement->pointer->name);
+    if (address->buffer)
         text_format(text, " %s", address->buffer->name);
+    if (address->offset) {
         print_index(text, "[", address->offset);
         if (address->stride)
             text_format(text, " by %" PRId64, address->stride);

@@ -46,7 +46,6 @@ static const Index *offset_in_storage(Builder *builder, const Expr *load) {
                : offset;
 }
 
-// Addresses that differ by a constant share one variable, and so one register.
 static Address address_of(Builder *builder, const Expr *load, const Index *lane) {
     Pool *pool = builder->pool;
     const Storage *storage = map_get(&builder->storage, load->tensor);
@@ -60,9 +59,7 @@ static Address address_of(Builder *builder, const Expr *load, const Index *lane)
             index_is(count, builder->lanes) || (storage->is_padded && address.stride == 1);
         address.count = is_whole ? NULL : count;
     }
-    int64_t constant = offset->kind == INDEX_SUM ? offset->constant : 0;
-    const Index *base = loops_let(builder, "at", index_plus(pool, offset, -constant));
-    address.offset = index_plus(pool, base, constant);
+    address.offset = offset;
     return address;
 }
 

@@ -9,7 +9,7 @@
 
 // Goes up whenever the same task and schedule text would give other code, which turns stored
 // measurements into hints.
-enum { GENERATOR_VERSION = 1 };
+enum { GENERATOR_VERSION = 2 };
 
 typedef enum {
     DECIDE_FUSE,     // 1: compute this stage inside the blocks of the next, in a private buffer
