@@ -8,7 +8,7 @@
 
 static void add_layer(Graph *graph, int number, int64_t width) {
     Pool *pool = graph->pool;
-    Indices shape = indices_of_numbers(pool, (int64_t[]){48, width}, 2);
+    Indices shape = indices_of_numbers(pool, (int64_t[]){width == 1 ? 1 : 48, width}, 2);
     Indices square = indices_of_numbers(pool, (int64_t[]){width, width}, 2);
     Tensor *x = graph_add_input(graph, arena_format(pool->arena, "x%d", number), TYPE_F32, &shape);
     Tensor *w = graph_add_constant(graph, "w", TYPE_F32, &square,

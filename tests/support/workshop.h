@@ -19,7 +19,8 @@ typedef struct {
 } Workshop;
 
 // A model of `count` dense layers on 48 rows, side by side; layer i is widths[i] by widths[i]. Its
-// tasks are in that order. Destroy the pool when done.
+// tasks are in that order. A layer of width 1 has one row, and so hardly any schedules. Destroy the
+// pool when done.
 Workshop *workshop_create(const int64_t *widths, int count);
 
 Store *workshop_open(Workshop *workshop, StoreMode mode); // must succeed

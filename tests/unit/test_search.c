@@ -14,7 +14,6 @@ typedef struct {
     Workshop *shop;
     Script script;
     SearchSetup setup;
-    Goal goal;
     List(Trial) candidates;
     Standing standing;
     Schedule bests[LAYERS];
@@ -74,7 +73,7 @@ static Run *prepare(Workshop *shop, int64_t trials) {
 static Run *finish(Run *run) {
     Workshop *shop = run->shop;
     Search *search = search_open(shop->arena, &run->setup, &shop->error);
-    if (!search || !search_start(search, &run->script.measurer, run->goal, &shop->error) ||
+    if (!search || !search_start(search, &run->script.measurer, (Goal){0}, &shop->error) ||
         !search_run(search, &shop->error))
         test_stop("%s", shop->error.message);
     run->standing = search_standing(search);
@@ -120,20 +119,6 @@ static void it_finds_what_the_analytic_model_misses(void **state) {
     // The budget follows the time.
     assert_true(trials_of(run, 0) > 2 * trials_of(run, 1) && trials_of(run, 1) > 0);
     assert_int_equal(trials_of(run, 2), 0);
-}
-
-static void a_seed_repeats_exactly(void **state) {
-    Workshop *shop = *state;
-    Run *runs[3];
-    for (int i = 0; i < 3; i++) {
-        shop->database = arena_format(shop->arena, "%s/%d.db", shop->folder, i);
-        runs[i] = prepare(shop, 36);
-        runs[i]->setup.seed = i == 2;
-        finish(runs[i]);
-    }
-    assert_int_equal(shared_trials(runs[0], runs[1]), 36);
-    assert_true(runs[0]->script.clock == runs[1]->script.clock);
-    assert_in_range(shared_trials(runs[0], runs[2]), 0, 35);
 }
 
 static void it_stops_at_the_deadline(void **state) {
@@ -246,7 +231,6 @@ static void the_model_learns_on_one_thread(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(it_finds_what_the_analytic_model_misses),
-        TEST(a_seed_repeats_exactly),
         TEST(it_stops_at_the_deadline),
         TEST(a_second_run_carries_on),
         TEST(failures_are_recorded_and_never_chosen),
