@@ -81,6 +81,15 @@ kintune_error *kintune_verify(const char *path, const kintune_options *options,
 kintune_error *kintune_bench(const char *folder, const kintune_options *options,
                              kintune_report **report);
 
+// `kintune db`, on the database that the option "db" names. With a NULL `file`, the export is the
+// report's "text".
+kintune_error *kintune_db_list(const kintune_options *options, kintune_report **report);
+kintune_error *kintune_db_merge(const char *const *files, int count, const kintune_options *options,
+                                kintune_report **report);
+kintune_error *kintune_db_export(const char *file, const kintune_options *options,
+                                 kintune_report **report);
+kintune_error *kintune_db_prune(const kintune_options *options, kintune_report **report);
+
 // Sessions ---------------------------------------------------------------------------------------
 
 // A model that is ready to run: an output folder, or an ONNX file that is compiled for the inputs

@@ -6,11 +6,12 @@ model = kintune.InferenceSession("out", threads=2)
 outputs = model.run(None, {"input": array})
 """
 
+from . import db
 from ._build import compile, tune
 from ._library import Error
 from ._library import library as _load
 from ._session import InferenceSession, NodeArg
 
-__all__ = ["Error", "InferenceSession", "NodeArg", "compile", "tune"]
+__all__ = ["Error", "InferenceSession", "NodeArg", "compile", "db", "tune"]
 
 __version__: str = _load().kintune_version().decode()

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from ctypes import byref, c_void_p
-from typing import Any
 
-from ._library import Options, Progress, Report, StrPath, encode, library, read_report
+from ._library import Options, Progress, Report, StrPath, encode, library
 
 Shapes = Mapping[str, Sequence[int]]
 
@@ -22,21 +20,6 @@ def import_settings(
         yield "const", f"{name}={encode(path).decode(errors='surrogateescape')}"
 
 
-def _build(job: Any, model: StrPath, output: StrPath, options: Options) -> Report:
-    paths = encode(model), encode(output)
-    reports: list[Report] = []
-
-    def run() -> int | None:
-        report = c_void_p()
-        error: int | None = job(*paths, options.handle, byref(report))
-        reports.append(read_report(report))
-        library().kintune_report_free(report)
-        return error
-
-    options.run_job(run, is_last=True)
-    return reports[0]
-
-
 def compile(
     model: StrPath,
     output: StrPath,
@@ -49,6 +32,7 @@ def compile(
     cc: str | None = None,
     db: StrPath | None = None,
     name: str | None = None,
+    strict: bool = False,
     progress: Progress | None = None,
 ) -> Report:
     """Builds an ONNX file into the folder `output`, with stored schedules or else analytic ones.
@@ -57,8 +41,10 @@ def compile(
     `progress(fraction, text)` is called from another thread.
     """
     settings = [("threads", threads), ("target", target), ("cc", cc), ("db", db), ("name", name)]
-    options = Options([*import_settings(shapes, dims, constants), *settings], progress)
-    return _build(library().kintune_compile, model, output, options)
+    options = Options(
+        [*import_settings(shapes, dims, constants), *settings, ("strict", strict)], progress
+    )
+    return options.report_of(library().kintune_compile, encode(model), encode(output))
 
 
 def tune(
@@ -92,4 +78,4 @@ def tune(
     options = Options(
         [*import_settings(shapes, dims, constants), *settings, *budget, *method], progress
     )
-    return _build(library().kintune_tune, model, output, options)
+    return options.report_of(library().kintune_tune, encode(model), encode(output))

@@ -11,7 +11,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable
-from ctypes import POINTER, c_char_p, c_int, c_int64, c_void_p
+from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,10 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "options_interrupt": (None, c_void_p),
     "compile": (c_void_p, c_char_p, c_char_p, c_void_p, _OUT),
     "tune": (c_void_p, c_char_p, c_char_p, c_void_p, _OUT),
+    "db_list": (c_void_p, c_void_p, _OUT),
+    "db_merge": (c_void_p, POINTER(c_char_p), c_int, c_void_p, _OUT),
+    "db_export": (c_void_p, c_char_p, c_void_p, _OUT),
+    "db_prune": (c_void_p, c_void_p, _OUT),
     "session_open": (c_void_p, c_char_p, c_void_p, _OUT),
     "session_close": (None, c_void_p),
     "session_describe": (c_void_p, c_void_p),
@@ -110,7 +114,10 @@ def read_report(report: int | c_void_p) -> Report:
 
 
 class Options:
-    """Owns a kintune_options. Notes go to the logger "kintune"."""
+    """Owns a kintune_options. Notes go to the logger "kintune".
+
+    A setting of None or False is left out, and True stands for an option that takes no value.
+    """
 
     def __init__(
         self, settings: Iterable[tuple[str, object]], progress: Progress | None = None
@@ -118,8 +125,9 @@ class Options:
         handle = self.handle = library().kintune_options_create()
         weakref.finalize(self, library().kintune_options_free, handle).atexit = False
         for name, value in settings:
-            if value is not None:
-                text = encode(value if isinstance(value, os.PathLike) else str(value))
+            if value is not None and value is not False:
+                path_or_text = value if isinstance(value, os.PathLike) else str(value)
+                text = None if value is True else encode(path_or_text)
                 check(library().kintune_options_set(handle, name.encode(), text), ValueError)
 
         raised: list[BaseException] = []
@@ -138,6 +146,20 @@ class Options:
 
         self._listener = _Listener(listen)
         library().kintune_options_listen(handle, self._listener, None)
+
+    def report_of(self, job: Any, *arguments: object) -> Report:
+        """Runs one of the C jobs, whose last arguments are the options and the report."""
+        reports: list[Report] = []
+
+        def run() -> int | None:
+            report = c_void_p()
+            error: int | None = job(*arguments, self.handle, byref(report))
+            reports.append(read_report(report))
+            library().kintune_report_free(report)
+            return error
+
+        self.run_job(run, is_last=True)
+        return reports[0]
 
     def run_job(self, job: Callable[[], int | None], *, is_last: bool) -> None:
         """Runs a long C call on another thread, so that this one stays able to take a signal.

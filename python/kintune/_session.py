@@ -250,7 +250,9 @@ class InferenceSession:
         if [(len(shape), dtype) for shape, dtype in forms] != inputs.kinds:
             return False
         inputs.write([shape for shape, _ in forms])
-        error = self._library.kintune_session_resize(self._handle, inputs.pointers, outputs.pointers)
+        error = self._library.kintune_session_resize(
+            self._handle, inputs.pointers, outputs.pointers
+        )
         if error:
             self._library.kintune_error_free(error)
             return False

@@ -102,13 +102,43 @@ static bool take_given_schedule(Compilation *work, const NamedValue *given, Erro
     return schedule_parse(work->spaces[found], given->value, &work->schedules[found], error);
 }
 
+static bool is_given(const Compilation *work, const Task *task) {
+    list_each (given, work->options->schedules)
+        if (strncmp(task->digest.hex, given->name, strlen(given->name)) == 0)
+            return true;
+    return false;
+}
+
+static bool check_all_stored(Compilation *work, Store *store, Platform platform, Error *error) {
+    enum { MOST_NAMED = 8 };
+    Text names = {.arena = work->pool->arena};
+    int missing = 0;
+    for (int i = 0; i < work->plan->tasks.count; i++) {
+        const Task *task = work->plan->tasks.at[i].task;
+        bool is_stored;
+        if (!store_has_schedule(store, platform, task, work->spaces[i], &is_stored, error))
+            return false;
+        if (!is_stored && !is_given(work, task) && missing++ < MOST_NAMED)
+            text_format(&names, "\n  %.8s %.60s", task->digest.hex, task->kernel_class);
+    }
+    return !missing ||
+           fail(error,
+                "--strict: %d of %d tasks have no schedule in %s for %s with --threads %d on %s. "
+                "Tune the model, or see `kintune db list`:%s%s",
+                missing, work->plan->tasks.count, store_path(store), work->target.isa->name,
+                work->threads, work->target.cpu, text_string(&names),
+                missing > MOST_NAMED ? "\n  ..." : "");
+}
+
 bool compilation_choose_schedules(Compilation *work, Error *error) {
     work->schedules = arena_array(work->pool->arena, Schedule, work->plan->tasks.count);
     Arena *arena = arena_create();
     Store *store = store_open(arena, work->options->database, STORE_READ, error);
-    bool is_chosen =
-        store && store_choose(store, (Platform){&work->target, work->threads}, work->plan,
-                              work->spaces, work->schedules, &work->stored, error);
+    Platform platform = {&work->target, work->threads};
+    bool is_chosen = store &&
+                     store_choose(store, platform, work->plan, work->spaces, work->schedules,
+                                  &work->stored, error) &&
+                     (!work->options->is_strict || check_all_stored(work, store, platform, error));
     arena_destroy(arena);
     if (!is_chosen)
         return false;

@@ -351,11 +351,29 @@ static const struct {
     // clang-format on
 };
 
+// The options that take no value.
+static bool *find_switch(kintune_options *options, const char *name) {
+    const struct {
+        const char *name;
+        bool *value;
+    } switches[] = {
+        {"dry-run", &options->is_dry_run},
+        {"profile", &options->profile},
+        {"stale", &options->prunes_stale},
+        {"strict", &options->is_strict},
+    };
+    for (int i = 0; i < COUNT_OF(switches); i++)
+        if (strcmp(name, switches[i].name) == 0)
+            return switches[i].value;
+    return NULL;
+}
+
 static bool apply(kintune_options *options, NamedValue setting, Error *error) {
-    if (strcmp(setting.name, "profile") == 0) {
+    bool *is_on = find_switch(options, setting.name);
+    if (is_on) {
         if (setting.value)
-            return fail(error, "--profile takes no value");
-        options->profile = true;
+            return fail(error, "--%s takes no value", setting.name);
+        *is_on = true;
         return true;
     }
     for (int i = 0; i < COUNT_OF(setters); i++) {

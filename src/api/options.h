@@ -43,9 +43,12 @@ struct kintune_options {
 
     const char *inputs; // verify: a .npz file
     const char *data;   // verify: a test data folder
-    const char *model;  // verify: where a folder's model is now
+    const char *model;  // verify: where a folder's model is now; db: a stored model
     double tolerance;   // verify
     bool profile;       // bench
+    bool is_strict;     // compile
+    bool prunes_stale;  // db prune
+    bool is_dry_run;    // db prune
 
     kintune_listener *listener;
     void *listener_context;

@@ -15,13 +15,17 @@ typedef struct {
 
 // clang-format off
 static const Option table[] = {
+    {"output", "FILE", "where to write (also -o); default: standard output", true, "db export"},
     {"output", "DIR", "the output folder (also -o); an earlier output there is replaced", true, NULL},
     {"inputs", "IN.npz", "the inputs, by name", true, "run"},
     {"inputs", "IN.npz", "give the build and the evaluator these inputs, not seeded ones", false, NULL},
     {"input", "NAME=FILE", "one input, from a .npy or .pb file; may be repeated", true, NULL},
     {"outputs", "OUT.npz", "where to write the outputs", true, NULL},
     {"data", "FOLDER", "compare with an ONNX test_data_set_N folder", false, NULL},
-    {"model", "FILE", "where a folder's ONNX file is now, if it has moved", false, NULL},
+    {"model", "FILE", "where a folder's ONNX file is now, if it has moved", false, "verify"},
+    {"model", "NAME", "only this model, by its name or its digest in `kintune db list`", false, NULL},
+    {"stale", NULL, "drop all that older versions of the code generator measured", false, NULL},
+    {"dry-run", NULL, "say what would be dropped, and change nothing", false, NULL},
     {"tolerance", "X", "allowed error, over the largest output (default 1e-3)", false, NULL},
     {"profile", NULL, "also each kernel's time, GFLOP/s and share of its limit", false, NULL},
     {"time", "TIME", "how long to measure (default 2s)", false, "bench"},
@@ -41,6 +45,7 @@ static const Option table[] = {
     {"cc", "COMMAND", "the C compiler; default $CC, else one that builds for the target", false, NULL},
     {"db", "FILE", "stored schedules; default $KINTUNE_DB, else under the XDG data folder", false, NULL},
     {"name", "NAME", "prefix of the output's files and symbols (default model)", false, NULL},
+    {"strict", NULL, "fail if any task has no stored schedule", false, NULL},
     {"schedule", "DIGEST=TEXT", "use this schedule for the task whose digest begins so", false, NULL},
     {"dump", "STAGE", "print the graph, tasks, schedules, loops or source; may be repeated", false, NULL},
     {"json", NULL, "print one JSON object on standard output", true, NULL},
@@ -116,8 +121,9 @@ static bool parse_option(const Command *command, char **words, int count, int *n
 
 bool arguments_parse(const Command *command, char **words, int count, Arguments *arguments) {
     *arguments = (Arguments){.options = kintune_options_create(),
+                             .paths = calloc((size_t)count + 1, sizeof(char *)),
                              .given = calloc((size_t)count + 1, sizeof(Given))};
-    if (!arguments->given)
+    if (!arguments->paths || !arguments->given)
         abort();
     bool options_have_ended = false;
     for (int next = 0; next < count;) {
@@ -128,16 +134,18 @@ bool arguments_parse(const Command *command, char **words, int count, Arguments 
         } else if (!options_have_ended && word[0] == '-' && word[1]) {
             if (!parse_option(command, words, count, &next, arguments))
                 return false;
-        } else if (arguments->path) {
+        } else if (command->paths == NO_PATH ||
+                   (command->paths == ONE_PATH && arguments->path_count)) {
             return misuse(command, "unexpected argument '%s'", word);
         } else {
-            arguments->path = words[next++];
+            arguments->paths[arguments->path_count++] = words[next++];
         }
     }
-    if (!arguments->path)
-        return misuse(command, "%.*s is missing", (int)strcspn(command->usage, " "),
+    arguments->path = arguments->paths[0];
+    if (!arguments->path && command->paths != NO_PATH)
+        return misuse(command, "%.*s is missing", (int)strcspn(command->usage, " ."),
                       command->usage);
-    if (takes(command, find_option("", "output", 6)) && !arguments_have(arguments, "output"))
+    if (command->writes_folder && !arguments_have(arguments, "output"))
         return misuse(command, "-o DIR is missing");
     const char *fault = command->check ? command->check(arguments) : NULL;
     return !fault || misuse(command, "%s", fault);
@@ -145,6 +153,7 @@ bool arguments_parse(const Command *command, char **words, int count, Arguments 
 
 void arguments_free(Arguments *arguments) {
     kintune_options_free(arguments->options);
+    free(arguments->paths);
     free(arguments->given);
 }
 

@@ -12,7 +12,9 @@ typedef struct {
 } Given;
 
 typedef struct {
-    const char *path; // the one argument that is not an option
+    const char *path; // the first of `paths`, which are the arguments that are not options
+    const char **paths;
+    int path_count;
     kintune_options *options;
     Given *given; // every option in order, by its long name
     int given_count;
@@ -28,6 +30,8 @@ typedef struct {
     const char *description; // whole lines
     const char *options;     // the long names of those it takes, with spaces between
 
+    enum { ONE_PATH, NO_PATH, MANY_PATHS } paths;
+
     // What is missing or at odds in the arguments, or NULL. The function may be NULL.
     const char *(*check)(const Arguments *arguments);
 
@@ -39,7 +43,7 @@ typedef struct {
 } Command;
 
 extern const Command inspect_command, compile_command, tune_command, run_command, verify_command,
-    bench_command;
+    bench_command, db_list_command, db_merge_command, db_export_command, db_prune_command;
 
 #define IMPORT_OPTIONS "shape dim const"
 #define BUILD_OPTIONS "threads target cc db"

@@ -9,11 +9,11 @@ static kintune_error *run(const Arguments *arguments, kintune_report **report) {
 }
 
 static void print(const kintune_report *report) {
-    printf("Wrote %s for %s and %s in %.1f s: %s, %.0f of them tuned\n",
+    printf("Wrote %s for %s and %s in %.1f s: %.0f of %s had a stored schedule\n",
            string_of(report, "output"), string_of(report, "target"),
            phrase_of_count(number_of(report, "threads"), "thread").text,
-           number_of(report, "seconds"), phrase_of_count(number_of(report, "tasks"), "task").text,
-           number_of(report, "stored"));
+           number_of(report, "seconds"), number_of(report, "stored"),
+           phrase_of_count(number_of(report, "tasks"), "task").text);
 }
 
 const Command compile_command = {
@@ -23,7 +23,7 @@ const Command compile_command = {
     .description =
         "Builds the model with the schedules that earlier tuning stored, and with analytic ones\n"
         "for the other tasks. $CC chooses the C compiler.\n",
-    .options = "output " IMPORT_OPTIONS " " BUILD_OPTIONS " name schedule dump json",
+    .options = "output " IMPORT_OPTIONS " " BUILD_OPTIONS " name strict schedule dump json",
     .run = run,
     .print = print,
     .writes_folder = true,

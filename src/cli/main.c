@@ -7,15 +7,24 @@
 #include <string.h>
 
 static const Command *const commands[] = {
-    &inspect_command, &compile_command, &tune_command, &run_command,
-    &verify_command,  &bench_command,   NULL,
+    &inspect_command,
+    &compile_command,
+    &tune_command,
+    &run_command,
+    &verify_command,
+    &bench_command,
+    &db_list_command,
+    &db_merge_command,
+    &db_export_command,
+    &db_prune_command,
+    NULL,
 };
 
 static void print_overview(FILE *stream) {
     fprintf(stream, "Kintune compiles an ONNX model into a small, fast native library.\n\n"
                     "Usage: kintune COMMAND ARGUMENTS\n\nCommands:\n");
     for (const Command *const *command = commands; *command; command++)
-        fprintf(stream, "  %-9s%s\n", (*command)->name, (*command)->summary);
+        fprintf(stream, "  %-11s%s\n", (*command)->name, (*command)->summary);
     fprintf(stream,
             "\nExample:\n  kintune tune model.onnx -o out --time 2m && kintune verify out "
             "&& kintune bench out\n\n`kintune COMMAND --help` lists a command's options, and "
@@ -23,12 +32,35 @@ static void print_overview(FILE *stream) {
             "Exit status: 0 done, 1 the job failed, 2 wrong usage.\n");
 }
 
-static const Command *find_command(const char *name) {
+// What follows `word` in a name of two words, such as "db list"; otherwise NULL.
+static const char *second_word(const char *name, const char *word) {
+    size_t size = strlen(word);
+    return strncmp(name, word, size) == 0 && name[size] == ' ' ? name + size + 1 : NULL;
+}
+
+// `used` receives the number of words in its name.
+static const Command *find_command(char **words, int count, int *used) {
     for (const Command *const *command = commands; *command; command++) {
-        if (strcmp((*command)->name, name) == 0)
+        const char *second = second_word((*command)->name, words[0]);
+        *used = second ? 2 : 1;
+        if (second ? count > 1 && strcmp(second, words[1]) == 0
+                   : strcmp((*command)->name, words[0]) == 0)
             return *command;
     }
     return NULL;
+}
+
+// Lists the commands whose names begin with `word`, and says whether there are any.
+static bool print_group(FILE *stream, const char *word) {
+    int count = 0;
+    for (const Command *const *command = commands; *command; command++) {
+        if (!second_word((*command)->name, word))
+            continue;
+        if (!count++)
+            fprintf(stream, "Usage: kintune %s COMMAND ARGUMENTS\n\nCommands:\n", word);
+        fprintf(stream, "  %-11s%s\n", (*command)->name, (*command)->summary);
+    }
+    return count;
 }
 
 static void print_report(const Command *command, const Arguments *arguments,
@@ -78,18 +110,22 @@ static int dispatch(char **words, int count) {
         print_overview(stdout);
         return STATUS_DONE;
     }
-    const Command *command = find_command(words[is_help]);
+    int used;
+    const Command *command = find_command(words + is_help, count - is_help, &used);
+    bool wants_help = is_help || arguments_ask_for_help(words, count);
+    if (!command && print_group(wants_help ? stdout : stderr, words[is_help]))
+        return wants_help ? STATUS_DONE : STATUS_USAGE;
     if (!command) {
         fprintf(stderr, "kintune: there is no command '%s'. See `kintune --help`.\n",
                 words[is_help]);
         return STATUS_USAGE;
     }
-    if (is_help || arguments_ask_for_help(words, count)) {
+    if (wants_help) {
         arguments_print_help(command);
         return STATUS_DONE;
     }
     Arguments arguments;
-    int status = arguments_parse(command, words + 1, count - 1, &arguments)
+    int status = arguments_parse(command, words + used, count - used, &arguments)
                      ? execute(command, &arguments)
                      : STATUS_USAGE;
     arguments_free(&arguments);
@@ -97,6 +133,7 @@ static int dispatch(char **words, int count) {
 }
 
 int main(int argc, char **argv) {
+    signal(SIGXFSZ, SIG_IGN); // a file that may not grow is an error like a full disk
     int status = dispatch(argv + 1, argc - 1);
     if (fflush(stdout) != 0 || ferror(stdout)) {
         perror("kintune: cannot write to standard output");

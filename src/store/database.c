@@ -46,8 +46,12 @@ static void note_code(Store *store, int code) {
     }
     int system = sqlite3_system_errno(store->connection);
     bool from_system = system && (code == SQLITE_IOERR || code == SQLITE_CANTOPEN);
-    database_refuse(store, "cannot be used: %s",
-                    from_system ? strerror(system) : sqlite3_errmsg(store->connection));
+    int detail = sqlite3_extended_errcode(store->connection);
+    if (detail == SQLITE_IOERR_WRITE || detail == SQLITE_IOERR_SHMSIZE)
+        database_refuse(store, "cannot grow: the disk is full or failing, or a quota is reached");
+    else
+        database_refuse(store, "cannot be used: %s",
+                        from_system ? strerror(system) : sqlite3_errmsg(store->connection));
 }
 
 void database_execute(Store *store, const char *sql) {
