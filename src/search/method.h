@@ -1,4 +1,4 @@
-// The choices that a user has about how to search. docs/tuning.md describes each.
+// The choices that a user has about how to search. docs/search.md describes each.
 #pragma once
 
 #include "search/family.h"

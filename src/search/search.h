@@ -1,4 +1,4 @@
-// Tuning a model's tasks. docs/tuning.md describes the method.
+// Tuning a model's tasks. docs/search.md describes the method.
 //
 // The search has no clock and no chance of its own: the same seed, database and measurements give
 // the same trials. Open it, start it, try any schedules that are known to be good, and run it.

@@ -242,7 +242,7 @@ static void a_task_at_its_limit_gets_one_round_at_most(void **state) {
     release(run);
 }
 
-// The expected values are worked out from the formula in docs/tuning.md.
+// The expected values are worked out from the formula in docs/search.md.
 static void the_gradient_is_ansors(void **state) {
     (void)state;
     Task conv = {.kernel_class = "conv", .flops = 100},
