@@ -35,8 +35,10 @@ struct Arena {
 
 static void *zeroed(size_t size) {
     void *memory = calloc(1, size);
-    if (!memory)
+    if (!memory) {
+        fputs("kintune: out of memory\n", stderr);
         abort();
+    }
     return memory;
 }
 

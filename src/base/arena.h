@@ -1,5 +1,5 @@
 // Memory that is freed all at once. Allocation returns zeroed memory and never fails: running out
-// aborts. Sizes that come from a user's file are checked against limits before they get here.
+// aborts. Sizes that come from a user go through base/memory.h before they get here.
 #pragma once
 
 #include <stddef.h>

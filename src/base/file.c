@@ -1,6 +1,7 @@
 #include "base/file.h"
 
-#include <dirent.h>
+#include "base/memory.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
@@ -8,7 +9,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -17,10 +17,19 @@ static bool fail_on(Error *error, const char *action, const char *path) {
     return fail(error, "cannot %s %s: %s", action, path, strerror(errno));
 }
 
+// The earlier, smaller buffers of a pipe stay in the arena, and take as much again.
+static char *grow(Arena *arena, const char *bytes, size_t used, size_t capacity) {
+    if (!memory_is_available((double)capacity * (used ? 2 : 1))) {
+        errno = ENOMEM;
+        return NULL;
+    }
+    return memcpy(arena_alloc(arena, capacity), bytes, used);
+}
+
 static char *read_rest(Arena *arena, int file, size_t expected, size_t *size) {
     size_t capacity = expected + 4096, used = 0;
-    char *bytes = arena_alloc(arena, capacity);
-    for (;;) {
+    char *bytes = grow(arena, "", 0, capacity);
+    while (bytes) {
         ssize_t got = read(file, bytes + used, capacity - 1 - used);
         if (got == 0)
             break;
@@ -28,7 +37,7 @@ static char *read_rest(Arena *arena, int file, size_t expected, size_t *size) {
             return NULL;
         used += got > 0 ? (size_t)got : 0;
         if (used == capacity - 1)
-            bytes = memcpy(arena_alloc(arena, capacity *= 2), bytes, used);
+            bytes = grow(arena, bytes, used, capacity *= 2);
     }
     if (size)
         *size = used;
@@ -181,72 +190,4 @@ bool folder_remove(const char *path) {
     nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
     struct stat status;
     return lstat(path, &status) != 0;
-}
-
-// A temporary folder holds a marker file that its process keeps locked. So a folder is abandoned
-// exactly when it has the marker and the lock is free.
-#define TEMPORARY_PREFIX "kintune-"
-#define MARKER ".kintune-temporary"
-
-typedef struct {
-    char *path;
-    int marker;
-} Temporary;
-
-static void remove_temporary(void *object) {
-    const Temporary *temporary = object;
-    folder_remove(temporary->path);
-    if (temporary->marker >= 0)
-        close(temporary->marker);
-}
-
-static void remove_if_abandoned(Arena *arena, const char *path) {
-    struct stat status;
-    if (lstat(path, &status) != 0 || !S_ISDIR(status.st_mode) || status.st_uid != geteuid())
-        return;
-    int marker = open(path_join(arena, path, MARKER), O_RDWR | O_NOFOLLOW | O_CLOEXEC);
-    if (marker < 0)
-        return;
-    if (flock(marker, LOCK_EX | LOCK_NB) == 0)
-        folder_remove(path);
-    close(marker);
-}
-
-static void remove_abandoned(const char *parent) {
-    DIR *listing = opendir(parent);
-    if (!listing)
-        return;
-    Arena *arena = arena_create();
-    for (const struct dirent *entry; (entry = readdir(listing));)
-        if (strncmp(entry->d_name, TEMPORARY_PREFIX, strlen(TEMPORARY_PREFIX)) == 0)
-            remove_if_abandoned(arena, path_join(arena, parent, entry->d_name));
-    arena_destroy(arena);
-    closedir(listing);
-}
-
-// The marker gets its name only once it is locked. Without one the folder is merely never swept.
-static int mark(Arena *arena, const char *folder) {
-    const char *draft = path_join(arena, folder, MARKER ".new");
-    int marker = open(draft, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    if (marker >= 0 && flock(marker, LOCK_EX) == 0)
-        rename(draft, path_join(arena, folder, MARKER));
-    return marker;
-}
-
-const char *folder_temporary(Arena *arena, Error *error) {
-    const char *chosen = getenv("TMPDIR");
-    if (!chosen || !*chosen)
-        chosen = "/tmp";
-    char parent[PATH_MAX];
-    char *path = NULL;
-    if (realpath(chosen, parent))
-        path = mkdtemp(path_join(arena, parent, TEMPORARY_PREFIX "XXXXXX"));
-    if (!path) {
-        fail_on(error, "make a temporary folder in", chosen);
-        return NULL;
-    }
-    Temporary temporary = {path, mark(arena, path)};
-    arena_defer(arena, remove_temporary, arena_copy(arena, &temporary, sizeof temporary));
-    remove_abandoned(parent);
-    return path;
 }

@@ -31,5 +31,5 @@ bool folder_make(const char *path, Error *error);
 bool folder_remove(const char *path);
 
 // A new private folder under $TMPDIR, as an absolute path. It is removed with its contents when the
-// arena goes. Folders that a killed process left behind are removed by a later call.
+// arena goes, or just after the process if that is killed.
 const char *folder_temporary(Arena *arena, Error *error);

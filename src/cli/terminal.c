@@ -114,11 +114,13 @@ void terminal_catch_signals(kintune_options *options, bool is_patient) {
     handle(SIGALRM, end_now);
     handle(SIGINT, interrupt);
     handle(SIGTERM, interrupt);
+    handle(SIGHUP, interrupt);
 }
 
 int terminal_release_signals(void) {
     alarm(0);
     handle(SIGINT, SIG_DFL);
     handle(SIGTERM, SIG_DFL);
+    handle(SIGHUP, SIG_DFL);
     return caught;
 }

@@ -17,7 +17,7 @@ typedef struct {
 void terminal_attach(Terminal *terminal, kintune_options *options, FILE *dumps);
 void terminal_clear(Terminal *terminal); // removes the progress line
 
-// The first SIGINT or SIGTERM interrupts the job, and a second ends the program. Unless
+// The first SIGINT, SIGTERM or SIGHUP interrupts the job, and a second ends the program. Unless
 // `is_patient`, it also ends by itself a moment after the first.
 void terminal_catch_signals(kintune_options *options, bool is_patient);
 

@@ -1,5 +1,6 @@
 #include "graph/graph.h"
 
+#include "base/memory.h"
 #include "compute/evaluate.h"
 
 #include <assert.h>
@@ -113,10 +114,11 @@ static bool evaluate_all(const StageList *stages, const Map *kept, Map *data, Er
         const Stage *stage = stages->at[i];
         if (stage->output->data)
             continue;
-        void *elements = calloc(tensor_bytes(stage->output) + 1, 1);
+        size_t bytes = tensor_bytes(stage->output);
+        void *elements = memory_is_available((double)bytes) ? calloc(bytes + 1, 1) : NULL;
         if (!elements)
             return fail(error, "node \"%s\" (%s): there is no memory for its %zu bytes",
-                        stage->node, stage->operator_name, tensor_bytes(stage->output));
+                        stage->node, stage->operator_name, bytes);
         map_put(data, stage->output, elements);
         if (!evaluate_stage(stage, data, elements, error))
             return false;
@@ -124,6 +126,22 @@ static bool evaluate_all(const StageList *stages, const Map *kept, Map *data, Er
             if ((*input)->definition && map_get(&last_reader, *input) == stage &&
                 !map_get(kept, *input))
                 release(data, *input);
+    }
+    return true;
+}
+
+// The evaluator would take hours over what a few bytes of a model can ask for.
+static bool check_work(const StageList *stages, Error *error) {
+    const double most = 0x1p36;
+    double operations = 0;
+    list_each (stage, *stages) {
+        operations += stage_flops(*stage) + indices_points(&(*stage)->axes);
+        if (operations > most)
+            return fail(
+                error,
+                "node \"%s\" (%s): computing this constant takes %.2g operations; the limit "
+                "is %.2g",
+                (*stage)->node, (*stage)->operator_name, operations, most);
     }
     return true;
 }
@@ -139,7 +157,7 @@ bool graph_fold(Graph *graph, Tensor *tensor, Error *error) {
     list_each (stage, stages)
         if ((*stage)->output == tensor || tensor_bytes((*stage)->output) <= 4096)
             map_visit(&kept, (*stage)->output);
-    bool ok = evaluate_all(&stages, &kept, &data, error);
+    bool ok = check_work(&stages, error) && evaluate_all(&stages, &kept, &data, error);
     list_each (stage, stages) {
         Tensor *output = (*stage)->output;
         if (ok && map_get(&kept, output)) {

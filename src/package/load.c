@@ -4,6 +4,7 @@
 // runs on the runtime that it was built with. A model that is built for this process alone is
 // only tables and kernels, and runs on the runtime that Kintune is linked with.
 #include "base/file.h"
+#include "base/memory.h"
 #include "package/build.h"
 #include "package/lock.h"
 #include "package/manifest.h"
@@ -49,6 +50,18 @@ Type package_type_named(const char *name) {
     return 0;
 }
 
+// The loader would say of a library for another architecture that there is no such file.
+static bool check_architecture(const Package *package, Error *error) {
+    const char *name = tree_string(tree_get(package->manifest, "target"));
+    Target built, native;
+    Error unknown;
+    if (!name || !target_find(name, &built, &unknown) || built.runs_here ||
+        !target_find("native", &native, &unknown) ||
+        strcmp(built.isa->architecture, native.isa->architecture) == 0)
+        return true;
+    return fail(error, "this machine cannot run a model that is built for %s", name);
+}
+
 // dlopen hands back a library that it once loaded under the same path, even if the file has been
 // replaced since. So the path also spells the file's inode number, as a row of "./" and "/".
 static bool open_library(Package *package, const char *folder, Error *error) {
@@ -63,7 +76,9 @@ static bool open_library(Package *package, const char *folder, Error *error) {
     text_add(&unique, path_name(path));
     if ((package->library = dlopen(text_string(&unique), RTLD_NOW | RTLD_LOCAL)))
         return true;
-    const char *reason = dlerror();
+    const char *reason = arena_string(package->arena, dlerror());
+    if (!check_architecture(package, error))
+        return false;
     if (strncmp(reason, text_string(&unique), unique.size) == 0)
         reason += unique.size + strspn(reason + unique.size, ": ");
     return fail(error, "cannot load %s: %s", path, reason);
@@ -189,6 +204,19 @@ static bool take_first_size(Package *package, const char *folder, Error *error) 
     return package_resize(package, info->sizes, error);
 }
 
+// Callers allocate a buffer for each port. Of a workspace for ranges only a part may ever be used.
+static bool check_memory(const Package *package, Error *error) {
+    const PackageInfo *info = &package->info;
+    double bytes = info->dimensions.count
+                       ? 0
+                       : (double)tree_integer(tree_get(info->manifest, "workspace_bytes"));
+    list_each (port, info->inputs)
+        bytes += (double)port->bytes;
+    list_each (port, info->outputs)
+        bytes += (double)port->bytes;
+    return memory_check(bytes, "the tensors of one inference", error);
+}
+
 // Takes over the manifest, which is NULL if getting it failed.
 static Package *load(const char *folder, Tree *manifest, bool is_standalone, int threads,
                      Error *error) {
@@ -201,7 +229,7 @@ static Package *load(const char *folder, Tree *manifest, bool is_standalone, int
     if (!open_library(package, folder, error) ||
         !(is_standalone ? start_standalone(package, folder, threads, error)
                         : start_hosted(package, folder, threads, error)) ||
-        !take_first_size(package, folder, error)) {
+        !take_first_size(package, folder, error) || !check_memory(package, error)) {
         package_destroy(package);
         return NULL;
     }
@@ -261,7 +289,7 @@ bool package_resize(Package *package, const int64_t *sizes, Error *error) {
         memcpy(port->shape, sized->shape, (size_t)port->rank * sizeof *port->shape);
         port->bytes = sized->bytes;
     }
-    return true;
+    return check_memory(package, error);
 }
 
 bool package_run(Package *package, const void *const *inputs, void *const *outputs,

@@ -85,6 +85,8 @@ def test_a_cnn_agrees_and_its_tiles_stay_in_registers(kintune, tmp_path):
     loops = list(loops_by_lane(out / "libmodel.so"))
     assert max(body.count("fmla") for body in loops) >= 4 * 20  # four steps of twenty sums
     assert not [body for body in loops if re.search(r"\t[qds]\d+, .*\[sp", body)]
+    if os.uname().machine != "aarch64":
+        assert "built for armv8-a" in kintune("verify", out, status=1).stderr
 
 
 def transformer(tokens=11, width=40, heads=4):

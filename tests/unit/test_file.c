@@ -95,6 +95,7 @@ static void only_abandoned_temporary_folders_are_swept(void **state) {
     assert_true(folder_make(users, &error));
     const char *living = arena_string(outer, folder_temporary(inner, &error));
     if (fork() == 0) {
+        setenv("PATH", users, 1); // as if its janitor were killed with it
         const char *folder = folder_temporary(arena_create(), &error);
         if (symlink(users, path_join(outer, folder, "link")) == 0)
             file_write_text(note, folder, &error);
