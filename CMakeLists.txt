@@ -35,7 +35,8 @@ find_package(Threads REQUIRED)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
                   hwloc jansson libprotobuf-c libxxhash libzip sqlite3 xgboost)
 
-file(GLOB embedded CONFIGURE_DEPENDS runtime/* src/emit/support/* src/package/templates/*)
+file(GLOB embedded CONFIGURE_DEPENDS runtime/* src/emit/support/* src/package/templates/*
+                                    src/report/*.css)
 add_custom_command(
   OUTPUT embedded_files.c
   COMMAND ${CMAKE_COMMAND} -DOUTPUT=embedded_files.c "-DFILES=${embedded}"
@@ -74,6 +75,10 @@ target_include_directories(kintune PRIVATE src)
 target_link_libraries(kintune PRIVATE library)
 
 include(cmake/install.cmake)
+
+if(NOT SKBUILD)
+  add_subdirectory(bench/tools)
+endif()
 
 if(KINTUNE_TESTS)
   enable_testing()

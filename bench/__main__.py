@@ -3,9 +3,11 @@
 import argparse
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from bench import agreement, catalog, report, speed
+from bench import agreement, catalog, report, speed, strategies, transfer
 from bench.catalog import Model
 from bench.workspace import Workspace
 
@@ -16,6 +18,12 @@ def model_named(name: str) -> Model:
     if name not in catalog.BY_NAME:
         raise argparse.ArgumentTypeError(f"choose from {', '.join(catalog.BY_NAME)}")
     return catalog.BY_NAME[name]
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("expected a number from 1 up")
+    return int(text)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -47,6 +55,20 @@ def parse_arguments() -> argparse.Namespace:
     )
     timed.add_argument("--rounds", type=int, help="rounds of timing; default: 7")
     timed.add_argument("--quick", action="store_true", help="untuned only, batch 1, 3 rounds")
+
+    def tuning(name: str, summary: str, seconds: int) -> argparse.ArgumentParser:
+        sub = command(name, summary)
+        sub.add_argument("--threads", type=positive, help="default: 2")
+        sub.add_argument("--time", type=positive, help=f"seconds of one run; default: {seconds}")
+        sub.add_argument("--quick", action="store_true", help="small models, for about a minute")
+        return sub
+
+    compared = tuning("strategies", "How soon each strategy gets as far as Ansor", 300)
+    compared.add_argument("--seeds", type=positive, help="runs of each strategy; default: 3")
+    shared = tuning("transfer", "What a new model gains from the others' schedules", 180)
+    shared.add_argument(
+        "--patience", type=positive, help="cut Ansor off at so many times the transfer; default: 11"
+    )
     arguments = parser.parse_args()
     if getattr(arguments, "rounds", None) is not None and arguments.rounds < 2:
         parser.error("--rounds must be at least 2")
@@ -72,11 +94,33 @@ def run_speed(workspace: Workspace, arguments: argparse.Namespace) -> bool:
     return not any("failure" in row for row in rows)
 
 
+def run_strategies(workspace: Workspace, arguments: argparse.Namespace) -> bool:
+    settings = strategies.QUICK if arguments.quick else strategies.FULL
+    given = overrides(arguments, seeds=arguments.seeds)
+    return strategies.main(workspace, replace(settings, **given))
+
+
+def run_transfer(workspace: Workspace, arguments: argparse.Namespace) -> bool:
+    settings = transfer.QUICK if arguments.quick else transfer.FULL
+    given = overrides(arguments, patience=arguments.patience)
+    return transfer.main(workspace, replace(settings, **given))
+
+
+def overrides(arguments: argparse.Namespace, **own: int | None) -> dict[str, Any]:
+    """The settings of a tuning benchmark that the command line gives."""
+    shared = {"models": arguments.models, "threads": arguments.threads, "seconds": arguments.time}
+    return {key: value for key, value in (shared | own).items() if value}
+
+
 def run(workspace: Workspace, arguments: argparse.Namespace) -> bool:
     # Large imports wait until they are needed: a child's peak memory starts from this process's.
     match arguments.command:
         case "speed":
             return run_speed(workspace, arguments)
+        case "strategies":
+            return run_strategies(workspace, arguments)
+        case "transfer":
+            return run_transfer(workspace, arguments)
         case "agreement":
             return agreement.main(workspace, arguments.models or catalog.ALL)
         case "scaling":

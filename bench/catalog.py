@@ -106,3 +106,7 @@ PAPERS = [
 
 ALL = TIMED + BATCHED + EVERYDAY + PAPERS
 BY_NAME = {model.name: model for model in ALL}
+
+
+def named(*names: str) -> list[Model]:
+    return [BY_NAME[name] for name in names]

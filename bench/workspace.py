@@ -31,6 +31,13 @@ def shape_options(model: Model, files: Files) -> list[str]:
     return options
 
 
+def save_row(path: Path, row: Row) -> None:
+    """All or nothing, so that a benchmark may be stopped at any moment."""
+    partial = path.with_suffix(".partial")
+    partial.write_text(json.dumps(row, indent=1))
+    partial.replace(path)
+
+
 @dataclass(frozen=True)
 class Workspace:
     folder: Path
@@ -78,7 +85,5 @@ class Workspace:
         except process.BenchError as error:
             print(f"{name}: {error}", file=sys.stderr)
             return {"failure": str(error)}
-        partial = path.with_suffix(".partial")
-        partial.write_text(json.dumps(row, indent=1))
-        partial.replace(path)
+        save_row(path, row)
         return row

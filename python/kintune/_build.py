@@ -58,6 +58,7 @@ def tune(
     families: str | None = None,
     foresee: float | None = None,
     seed: int | None = None,
+    report: StrPath | None = None,
     shapes: Shapes | None = None,
     dims: Mapping[str, int] | None = None,
     constants: Mapping[str, StrPath] | None = None,
@@ -75,6 +76,7 @@ def tune(
     budget = [("time", time), ("trials", trials), ("latency", latency), ("seed", seed)]
     method = [("strategy", strategy), ("families", families), ("foresee", foresee)]
     settings = [("threads", threads), ("target", target), ("cc", cc), ("db", db), ("name", name)]
+    settings.append(("report", report))
     options = Options(
         [*import_settings(shapes, dims, constants), *settings, *budget, *method], progress
     )

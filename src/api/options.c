@@ -229,6 +229,16 @@ static bool set_database(kintune_options *options, const char *value, Error *err
     return set_path(&options->database, value, error);
 }
 
+// The ending chooses the format, and keeps a slip of the hand from overwriting a model.
+static bool set_report(kintune_options *options, const char *value, Error *error) {
+    const char *ending = strrchr(value, '.');
+    if (!ending || (strcasecmp(ending, ".html") != 0 && strcasecmp(ending, ".htm") != 0 &&
+                    strcasecmp(ending, ".json") != 0))
+        return fail(error, "expected a file whose name ends in .html, or in .json");
+    options->report = value;
+    return true;
+}
+
 static bool set_data(kintune_options *options, const char *value, Error *error) {
     return set_path(&options->data, value, error);
 }
@@ -339,6 +349,7 @@ static const struct {
     {"latency", set_latency},
     {"model", set_model},
     {"name", set_name},
+    {"report", set_report},
     {"schedule", set_schedule},
     {"seed", set_seed},
     {"shape", set_shape},

@@ -39,7 +39,8 @@ struct kintune_options {
     int64_t trials; // 0 when it was not given
     uint64_t seed;
     Method method;
-    Latency latency; // at which tuning stops
+    Latency latency;    // at which tuning stops
+    const char *report; // a path that ends in .html or .json, or NULL
 
     const char *inputs; // verify: a .npz file
     const char *data;   // verify: a test data folder

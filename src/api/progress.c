@@ -1,6 +1,5 @@
 // What a user is told while a model is tuned.
 #include "api/tuning.h"
-#include "base/clock.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -12,7 +11,7 @@ enum { MOST_FAILURE_NOTES = 5 };
 void tuning_show(const Tuning *tuning, const char *activity) {
     const kintune_options *options = tuning->options;
     int64_t trials = search_standing(tuning->search).trials;
-    double spent = clock_now() - tuning->started;
+    double spent = tuning_seconds(tuning);
     double fraction = fmax(spent / tuning->budget,
                            options->trials ? (double)trials / (double)options->trials : 0);
     if (isfinite(tuning->budget))
@@ -39,6 +38,7 @@ static void note_failure(Tuning *tuning, const Trial *trial) {
 void tuning_hear(void *context, const SearchEvent *event) {
     Tuning *tuning = context;
     const Trial *trial = event->trial;
+    history_add(tuning->history, tuning_seconds(tuning), event);
     if (outcome_is_failure(trial->outcome))
         note_failure(tuning, trial);
     if (trial->is_baseline) {

@@ -4,7 +4,6 @@
 // much of the budget must be kept for the end.
 #include "api/result.h"
 #include "api/tuning.h"
-#include "base/clock.h"
 #include "base/file.h"
 
 #include <math.h>
@@ -24,7 +23,8 @@ static bool prepare(Tuning *tuning, Error *error) {
     const kintune_options *options = tuning->options;
     if (!package_check_name(options->name, error) ||
         !package_check_destination(tuning->folder, options->name, error) ||
-        !compilation_import(work, error) || !compilation_plan(work, error))
+        !tuning_check_report(tuning, error) || !compilation_import(work, error) ||
+        !compilation_plan(work, error))
         return false;
     if (!work->target.runs_here)
         return fail(error, "this machine cannot run %s code, so it cannot tune it; use compile",
@@ -40,6 +40,8 @@ static bool prepare(Tuning *tuning, Error *error) {
                                 tuning->toolchain->identity};
     if (!tuning->archive.store)
         return false;
+    tuning->history =
+        history_create(tuning->arena, work->plan, strategy_is_cold(options->method.strategy));
     SearchSetup setup = {.plan = work->plan,
                          .spaces = work->spaces,
                          .name = path_name(work->model),
@@ -64,6 +66,7 @@ static bool build_and_search(Tuning *tuning, Error *error) {
     tuning->untuned.schedules = arena_array(tuning->arena, Schedule, work->plan->tasks.count);
     for (int i = 0; i < work->plan->tasks.count; i++)
         tuning->untuned.schedules[i] = schedule_default(work->spaces[i]);
+    history_begin(tuning->history, tuning_seconds(tuning), STEP_UNTUNED);
     tuning_show(tuning, "building the untuned model");
     double start = clock_now();
     if (!build(tuning, &tuning->untuned, error))
@@ -72,7 +75,9 @@ static bool build_and_search(Tuning *tuning, Error *error) {
     tuning->confirmation = confirm_start(tuning->arena, tuning->untuned.package);
 
     double deadline = tuning->started + tuning->budget - BUILD_MARGIN * build_seconds -
-                      confirm_seconds(&tuning->confirmation, tuning->budget);
+                      confirm_seconds(&tuning->confirmation, tuning->budget) -
+                      tuning_report_seconds(tuning);
+    history_begin(tuning->history, tuning_seconds(tuning), STEP_SEARCH);
     if (!tuning_climb(tuning, deadline, error))
         return false;
     if (!search_standing(tuning->search).trials && search_ending(tuning->search) == END_BUDGET &&
@@ -86,6 +91,7 @@ static bool build_and_search(Tuning *tuning, Error *error) {
 
 static bool judge(Tuning *tuning, Error *error) {
     const Confirmation *confirmation = &tuning->confirmation;
+    history_begin(tuning->history, tuning_seconds(tuning), STEP_TUNED);
     tuning->verdict = (Verdict){.untuned_seconds = confirmation->seconds};
     tuning->tuned.schedules = arena_array(tuning->arena, Schedule, tuning->work.plan->tasks.count);
     if (!search_bests(tuning->search, tuning->tuned.schedules))
@@ -154,9 +160,13 @@ kintune_error *kintune_tune(const char *model, const char *folder, const kintune
     Tree *tree = is_done ? describe(&tuning) : NULL;
     release(&tuning.tuned);
     release(&tuning.untuned);
+    if (tree && !(is_done = tuning_write_report(&tuning, tree, &error))) {
+        tree_destroy(tree);
+        tree = NULL;
+    }
     arena_destroy(tuning.arena);
     compilation_finish(&tuning.work);
     if (tree)
-        tree_put_number(tree, "seconds", clock_now() - tuning.started);
+        tree_put_number(tree, "seconds", tuning_seconds(&tuning));
     return result_with_report(is_done, &error, tree, report);
 }

@@ -3,8 +3,9 @@
 
 #include "api/compilation.h"
 #include "api/confirm.h"
+#include "base/clock.h"
 #include "measure/toolchain.h"
-#include "search/search.h"
+#include "report/history.h"
 
 typedef struct {
     Schedule *schedules;
@@ -22,6 +23,7 @@ typedef struct {
     Toolchain *toolchain;
     Archive archive;
     Search *search;
+    History *history;
     int failure_notes;
 
     Version untuned, tuned;
@@ -29,9 +31,18 @@ typedef struct {
     Verdict verdict;
 } Tuning;
 
+static inline double tuning_seconds(const Tuning *tuning) {
+    return clock_now() - tuning->started;
+}
+
 // ladder.c: every step that measures kernels. The untuned model has been built and timed.
 bool tuning_climb(Tuning *tuning, double deadline, Error *error);
 
 // progress.c: what the user is told meanwhile.
 void tuning_show(const Tuning *tuning, const char *activity);
 SearchListener tuning_hear; // its context is the Tuning
+
+// reporting.c: the option "report". Without it these do nothing.
+bool tuning_check_report(const Tuning *tuning, Error *error);
+double tuning_report_seconds(const Tuning *tuning); // to keep for writing it
+bool tuning_write_report(const Tuning *tuning, Tree *result, Error *error); // once it has shipped

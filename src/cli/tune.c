@@ -30,6 +30,8 @@ static void print(const kintune_report *report) {
     const char *shipped = string_of(report, "shipped");
     printf("Wrote the %s%sbuild to %s\n", shipped, *shipped ? " " : "",
            string_of(report, "output"));
+    if (*string_of(report, "report"))
+        printf("Wrote the report to %s\n", string_of(report, "report"));
 }
 
 const Command tune_command = {
@@ -40,7 +42,7 @@ const Command tune_command = {
         "Times candidate kernels on this machine and builds the best. Every measurement is "
         "stored,\n"
         "so the same command carries on where it stopped. Ctrl-C builds the best so far.\n",
-    .options = "output time trials latency strategy families foresee seed " IMPORT_OPTIONS
+    .options = "output time trials latency strategy families foresee seed report " IMPORT_OPTIONS
                " " BUILD_OPTIONS " name dump json",
     .run = run,
     .print = print,

@@ -15,6 +15,12 @@ typedef enum {
     OUTCOME_COUNT,
 } Outcome;
 
+// As in the database and in reports.
+static inline const char *outcome_name(Outcome outcome) {
+    return (const char *[OUTCOME_COUNT]){"",        "baseline", "lost", "won",
+                                         "unbuilt", "crashed",  "hung", "wrong"}[outcome];
+}
+
 static inline bool outcome_is_failure(Outcome outcome) {
     return outcome >= OUTCOME_UNBUILT;
 }

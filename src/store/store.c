@@ -8,15 +8,9 @@
 #include <string.h>
 #include <time.h>
 
-static const char *const outcome_names[OUTCOME_COUNT] = {
-    [OUTCOME_NONE] = "",     [OUTCOME_BASELINE] = "baseline", [OUTCOME_LOST] = "lost",
-    [OUTCOME_WON] = "won",   [OUTCOME_UNBUILT] = "unbuilt",   [OUTCOME_CRASHED] = "crashed",
-    [OUTCOME_HUNG] = "hung", [OUTCOME_WRONG] = "wrong",
-};
-
 static Outcome outcome_named(const char *name) {
     for (Outcome outcome = 0; outcome < OUTCOME_COUNT; outcome++)
-        if (strcmp(name, outcome_names[outcome]) == 0)
+        if (strcmp(name, outcome_name(outcome)) == 0)
             return outcome;
     return OUTCOME_NONE;
 }
@@ -191,7 +185,7 @@ bool store_add_record(Store *store, Platform platform, const Task *task, Record 
         "VALUES (?, ?, (SELECT id FROM compilers WHERE identity = ?), ?, ?, ?, ?, ?, ?, ?, "
         "nullif(?, ''))",
         "iitittRRItt", task_id, platform_id, record->compiler, milliseconds_since_1970(),
-        record->schedule, outcome_names[record->outcome], record->seconds, record->relative,
+        record->schedule, outcome_name(record->outcome), record->seconds, record->relative,
         record->reference, samples_text(arena, record), record->note);
     record->id = sqlite3_last_insert_rowid(store->connection);
     Record best = find_best(store, arena, task_id, platform_id);

@@ -1,0 +1,97 @@
+"""Tuning runs that are kept with their histories, and the second timing of what they found."""
+
+import json
+import shutil
+import sys
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench import process
+from bench.catalog import Model
+from bench.curves import Change, KernelTimes
+from bench.workspace import Row, Workspace
+
+HISTORY_FORMAT = 1
+
+
+def command_seconds(run: Row) -> float:
+    """Without the last activity, the profile, which only a report needs."""
+    return float(run["seconds"] - run["activities"][-1]["seconds"])
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One model in one benchmark. Each of its runs has a name, a folder and a database."""
+
+    workspace: Workspace
+    benchmark: str
+    model: Model
+    threads: int
+
+    @property
+    def onnx(self) -> Path:
+        return self.workspace.files(self.model).onnx
+
+    def label(self, name: str) -> str:
+        return f"{self.model.name}-{self.threads}-{name}"
+
+    def folder(self, name: str) -> Path:
+        return self.workspace.folder / "builds" / self.benchmark / self.label(name)
+
+    def database(self, name: str) -> Path:
+        return self.folder(name) / "schedules.db"
+
+    def output(self, name: str) -> Path:
+        return self.folder(name) / "out"
+
+    def build(self, command: str, name: str, *options: object, donors: Iterable[Path] = ()) -> Row:
+        """Compiles or tunes, with a new database that holds just what `donors` do."""
+        self.workspace.scratch(self.benchmark, self.label(name))
+        database = ("--db", self.database(name))
+        if donors := list(donors):
+            self.workspace.kintune("db", "merge", *database, *donors)
+        where = ("-o", self.output(name), *database, "--threads", self.threads)
+        return self.workspace.kintune(command, self.onnx, *where, *options)[0]
+
+    def tune(self, name: str, *options: object, donors: Iterable[Path] = ()) -> Row:
+        """Returns the run's history."""
+        path = self.folder(name) / "history.json"
+        result = self.build("tune", name, *options, "--report", path, donors=donors)
+        run: Row = json.loads(path.read_text())
+        if run["format"] != HISTORY_FORMAT or result["interrupted"]:
+            raise process.BenchError("the run was interrupted, or its history has another format")
+        gain = result["untuned_ms"] / result["tuned_ms"]
+        summary = f"{result['trials']} trials in {result['seconds']:.0f} s, {gain:.3f}x"
+        print(f"{self.label(name)}: {summary}", file=sys.stderr)
+        return run
+
+    def discard_output(self, name: str) -> None:
+        shutil.rmtree(self.output(name), ignore_errors=True)
+
+    def tool(self, name: str, *arguments: object) -> Row:
+        """Runs one of the programs in bench/tools."""
+        program = self.workspace.program.parent / "bench" / name
+        if not program.exists():
+            raise process.BenchError(f"{program} has not been built")
+        return dict(json.loads(process.run(program, self.onnx, self.threads, *arguments).output))
+
+    def retime(self, changes: Iterable[Change], seconds: float, known: KernelTimes) -> KernelTimes:
+        """Adds each schedule that is not known, timed against its task's analytic one.
+
+        After `seconds`, those that are left get the fewest runs.
+        """
+        relative = {digest: dict(ratios) for digest, ratios in known.relative.items()}
+        wanted = sorted({(change.digest, change.schedule) for change in changes})
+        if not (missing := [(d, s) for d, s in wanted if s not in relative.get(d, ())]):
+            return known
+        request = self.workspace.scratch(self.benchmark, self.label("kernels")) / "list.json"
+        request.write_text(json.dumps([{"digest": d, "schedule": s} for d, s in missing]))
+        start = time.perf_counter()
+        reply = self.tool("retime", request, seconds)
+        summary = f"{len(missing)} kernels timed again in {time.perf_counter() - start:.0f} s"
+        print(f"{self.model.name}: {summary}", file=sys.stderr)
+        for (digest, schedule), ratio in zip(missing, reply["relative"], strict=True):
+            relative.setdefault(digest, {})[schedule] = ratio
+        return KernelTimes(known.milliseconds or reply["milliseconds"], relative)

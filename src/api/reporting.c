@@ -1,0 +1,108 @@
+// The option "report": a run's history with a profile of what it built, as a page or as JSON.
+#include "api/tuning.h"
+#include "base/file.h"
+#include "report/page.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define PROFILE_TIME "0.2s"
+#define PROBING_SECONDS 1.5 // for the machine's limits, and that time
+#define PROFILE_RUNS 8      // the least that a profile makes, with loading counted in
+
+static bool is_same_file(const char *a, const char *b) {
+    struct stat first, second;
+    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
+// The folder need not exist yet.
+static bool lies_in(Arena *arena, const char *path, const char *folder) {
+    const char *own = path_folder(arena, path);
+    const char *other = path_folder(arena, path_join(arena, folder, "file"));
+    return strcmp(own, other) == 0 || is_same_file(own, other) ||
+           (strcmp(path_name(own), path_name(other)) == 0 &&
+            is_same_file(path_folder(arena, own), path_folder(arena, other)));
+}
+
+// Permissions do not tell the whole truth, so it makes a file as file_write will.
+static bool can_write(Arena *arena, const char *path) {
+    if (file_is_folder(path)) {
+        errno = EISDIR;
+        return false;
+    }
+    if (file_exists(path) && access(path, W_OK) != 0)
+        return false;
+    const char *target = realpath(path, arena_alloc(arena, PATH_MAX));
+    char *probe = arena_format(arena, "%s.probe-XXXXXXXX", target ? target : path);
+    int file = mkstemp(probe);
+    return file >= 0 && close(file) == 0 && unlink(probe) == 0;
+}
+
+bool tuning_check_report(const Tuning *tuning, Error *error) {
+    const char *path = tuning->options->report, *database = tuning->options->database;
+    if (!path)
+        return true;
+    bool is_in_output = lies_in(tuning->arena, path, tuning->folder);
+    if (is_same_file(path, tuning->work.model) ||
+        (database && (strcmp(path, database) == 0 || is_same_file(path, database))) ||
+        (is_in_output && strcmp(path_name(path), "manifest.json") == 0))
+        return fail(error, "the report %s would overwrite a file that tuning uses", path);
+    return (is_in_output && !file_exists(tuning->folder)) || can_write(tuning->arena, path) ||
+           fail(error, "cannot write the report %s: %s", path, strerror(errno));
+}
+
+double tuning_report_seconds(const Tuning *tuning) {
+    return tuning->options->report ? PROBING_SECONDS + PROFILE_RUNS * tuning->confirmation.seconds
+                                   : 0;
+}
+
+// With options of its own, so that an interrupted run has its profile too. May return NULL.
+static Tree *profile(const Tuning *tuning) {
+    kintune_options *options = kintune_options_create();
+    Error never;
+    options_set(options, "time", PROFILE_TIME, &never);
+    options->profile = true;
+    options->threads = tuning->work.threads;
+    options->compiler = tuning->options->compiler;
+    Tree *report = NULL;
+    kintune_error *failure = kintune_bench(tuning->folder, options, &report);
+    if (failure)
+        options_note(tuning->options, "the report has no profile: %s",
+                     kintune_error_message(failure));
+    kintune_error_free(failure);
+    kintune_options_free(options);
+    return report;
+}
+
+static Tree *describe_run(const Tuning *tuning, Tree *result) {
+    history_begin(tuning->history, tuning_seconds(tuning), STEP_PROFILE);
+    tuning_show(tuning, "profiling for the report");
+    Tree *run = tree_create(), *profiled = profile(tuning);
+    tree_put_string(run, "kintune", KINTUNE_VERSION);
+    tree_put_string(run, "compiler", tuning->toolchain->identity);
+    tree_put_copy(run, "result", result);
+    history_describe(tuning->history, tuning_seconds(tuning), tuning->search,
+                     tree_get(profiled, "kernels"), run);
+    tree_destroy(profiled);
+    return run;
+}
+
+bool tuning_write_report(const Tuning *tuning, Tree *result, Error *error) {
+    const char *path = tuning->options->report;
+    if (!path)
+        return true;
+    tree_put_string(result, "report", path);
+    Tree *run = describe_run(tuning, result);
+    Text text = {.arena = arena_create()};
+    (strcasecmp(strrchr(path, '.'), ".json") == 0 ? tree_print : page_print)(&text, run);
+    bool is_written = file_write(path, text.bytes, text.size, error);
+    arena_destroy(text.arena);
+    tree_destroy(run);
+    return is_written || fail(error, "the model is in %s, but there is no report: %s",
+                              tuning->folder, error->message);
+}
