@@ -2,22 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 
 from ._library import Options, Progress, Report, StrPath, encode, library
-
-Shapes = Mapping[str, Sequence[int]]
-
-
-def import_settings(
-    shapes: Shapes | None, dims: Mapping[str, int] | None, constants: Mapping[str, StrPath] | None
-) -> Iterator[tuple[str, object]]:
-    for name, shape in (shapes or {}).items():
-        yield "shape", f"{name}:[{','.join(map(str, shape))}]"
-    for name, size in (dims or {}).items():
-        yield "dim", f"{name}={size}"
-    for name, path in (constants or {}).items():
-        yield "const", f"{name}={encode(path).decode(errors='surrogateescape')}"
+from ._settings import Dims, Shapes, import_settings
 
 
 def compile(
@@ -25,7 +13,7 @@ def compile(
     output: StrPath,
     *,
     shapes: Shapes | None = None,
-    dims: Mapping[str, int] | None = None,
+    dims: Dims | None = None,
     constants: Mapping[str, StrPath] | None = None,
     threads: int | None = None,
     target: str | None = None,
@@ -60,7 +48,7 @@ def tune(
     seed: int | None = None,
     report: StrPath | None = None,
     shapes: Shapes | None = None,
-    dims: Mapping[str, int] | None = None,
+    dims: Dims | None = None,
     constants: Mapping[str, StrPath] | None = None,
     threads: int | None = None,
     target: str | None = None,

@@ -120,9 +120,10 @@ class InferenceSession:
         dims: Dims | None = None,
         constants: Mapping[str, StrPath] | None = None,
         target: str | None = None,
+        cc: str | None = None,
         db: StrPath | None = None,
     ) -> None:
-        settings = [("threads", threads), ("target", target), ("db", db)]
+        settings = [("threads", threads), ("target", target), ("cc", cc), ("db", db)]
         options = self._options = Options([*import_settings(shapes, dims, constants), *settings])
         self._library = library()
         self._handle = c_void_p()
