@@ -115,6 +115,14 @@ static const char *kt_read_header(const KtModel *model, int descriptor, KtWeight
     return NULL;
 }
 
+// File systems tell the time in ticks of up to 10 ms, or else in whole seconds or pairs of them.
+static bool kt_is_long_ago(struct timespec then) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    double age = (double)(now.tv_sec - then.tv_sec) + 1e-9 * (double)(now.tv_nsec - then.tv_nsec);
+    return age > (then.tv_nsec ? 0.1 : 2.1);
+}
+
 // A server opens many contexts, so the last file that passed is not read again while it stays as it
 // was. Its time of change shows that, unless it is so recent that a change could get the same one.
 static bool kt_is_intact(const KtModel *model, const KtWeightFile *file, const char *weights,
@@ -127,7 +135,7 @@ static bool kt_is_intact(const KtModel *model, const KtWeightFile *file, const c
     stamp = kt_mix(kt_mix(stamp, status->st_ctim.tv_sec), status->st_ctim.tv_nsec);
     if (stamp == atomic_load(&last_passed))
         return true;
-    bool is_settled = time(NULL) - status->st_ctim.tv_sec > 2;
+    bool is_settled = kt_is_long_ago(status->st_ctim);
     if (kt_weights_checksum(weights, model->weight_bytes, model->hot_weight_bytes, team) !=
         file->header.checksum)
         return false;

@@ -204,12 +204,18 @@ static bool take_first_size(Package *package, const char *folder, Error *error) 
     return package_resize(package, info->sizes, error);
 }
 
-// Callers allocate a buffer for each port. Of a workspace for ranges only a part may ever be used.
+// Opening touches all of the workspace, whatever sizes are to come.
+static bool check_workspace(const Tree *manifest, Error *error) {
+    return memory_check((double)tree_integer(tree_get(manifest, "workspace_bytes")),
+                        tree_get(manifest, "dimensions") ? "the workspace for the largest sizes"
+                                                         : "the tensors of one inference",
+                        error);
+}
+
+// Callers allocate a buffer for each port.
 static bool check_memory(const Package *package, Error *error) {
     const PackageInfo *info = &package->info;
-    double bytes = info->dimensions.count
-                       ? 0
-                       : (double)tree_integer(tree_get(info->manifest, "workspace_bytes"));
+    double bytes = 0;
     list_each (port, info->inputs)
         bytes += (double)port->bytes;
     list_each (port, info->outputs)
@@ -226,7 +232,7 @@ static Package *load(const char *folder, Tree *manifest, bool is_standalone, int
     Package *package = arena_new(arena, Package);
     *package = (Package){arena, manifest, tree_string(tree_get(manifest, "name")),
                          .is_standalone = is_standalone, .info.manifest = manifest};
-    if (!open_library(package, folder, error) ||
+    if (!check_workspace(manifest, error) || !open_library(package, folder, error) ||
         !(is_standalone ? start_standalone(package, folder, threads, error)
                         : start_hosted(package, folder, threads, error)) ||
         !take_first_size(package, folder, error) || !check_memory(package, error)) {
