@@ -2,9 +2,12 @@
 
 import json
 import os
+import platform
 import re
 import shutil
 import subprocess
+import tarfile
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -127,9 +130,12 @@ def test_a_moved_folder_rebuilds_itself_and_links_statically(kintune, pair, tmp_
     (tmp_path / "main.c").write_text(PROGRAM)
     first, second = (shutil.copytree(b.out, tmp_path / f"moved {b.out.name}") for b in pair)
     (first / "libfirst.so").unlink()
+    (second / "libsecond.so").unlink()
     shell("make", "-j2", "-C", first / "src", "../libfirst.so", "static", "CFLAGS=-Wall -Werror")
-    shell("make", "-j2", "-C", second / "src", "static")
+    clang = "CC=clang", "CFLAGS=-Wall -Werror"
+    shell("make", "-j2", "-C", second / "src", "../libsecond.so", "static", *clang)
     kintune("verify", first)
+    kintune("verify", second)
 
     objects = [*first.glob("src/*.o"), second / "libsecond.a"]
     shell("cc", "main.c", f"-I{first}", f"-I{second}", *objects, "-lm", "-pthread", cwd=tmp_path)
@@ -158,6 +164,50 @@ def test_rebuilding_replaces_the_output_and_nothing_else(kintune, pair, tmp_path
     assert after == expected  # so equal inputs also give equal source and weights
 
 
+def test_an_earlier_build_is_exchanged_as_a_whole(kintune, pair, tmp_path):
+    out = shutil.copytree(pair[1].out, tmp_path / "out")
+    for stale in ("src/tables.o", "libsecond.a"):  # as its Makefile leaves them
+        (out / stale).touch()
+    out.chmod(0o750)
+    (tmp_path / "link").symlink_to("out")
+    before, inode = contents(out), out.stat().st_ino
+    compile_first = "compile", pair[0].model, "--name", "first", "-o"
+
+    kintune(*compile_first, out, env={"CC": "cc -include absent.h"}, status=1)
+    assert (contents(out), out.stat().st_ino) == (before, inode)
+
+    kintune(*compile_first, tmp_path / "link")
+    assert out.stat().st_ino != inode
+    assert out.stat().st_mode & 0o777 == 0o750
+    assert contents(out).keys() == contents(pair[0].out).keys()
+    assert sorted(os.listdir(tmp_path)) == ["link", "out"]
+    assert (tmp_path / "link").is_symlink()
+
+    inode = out.stat().st_ino  # a shell that stands in the folder keeps its ground
+    kintune(*compile_first, "..", cwd=out / "src")
+    assert out.stat().st_ino == inode
+
+
+def test_a_failure_among_a_users_files_puts_the_earlier_build_back(kintune, pair, tmp_path):
+    out = shutil.copytree(pair[0].out, tmp_path / "out")
+    (out / "libfirst.so").unlink()  # the last but one to be replaced
+    (out / "libfirst.so").mkdir()
+    (out / "libfirst.so" / "notes.txt").write_text("mine")
+    (out / "first.h").unlink()
+    before = contents(out)
+    failed = kintune("compile", pair[1].model, "-o", out, "--name", "first", status=1)
+    assert "libfirst.so: Is a directory" in failed.stderr
+    assert contents(out) == before
+
+
+def test_no_temporary_file_outlives_a_command(kintune, pair, tmp_path):
+    temporary = tmp_path / 'the "temp"'
+    temporary.mkdir()
+    for compiler, status in ("cc", 0), ("cc -include absent.h", 1):
+        kintune("verify", pair[0].model, env={"TMPDIR": temporary, "CC": compiler}, status=status)
+        assert not os.listdir(temporary)
+
+
 @pytest.mark.parametrize("name", ["model.h", "manifest.json", "src", "src/Makefile", "."])
 def test_a_users_file_is_never_overwritten(kintune, pair, tmp_path, name):
     path = tmp_path / "out" / name
@@ -173,12 +223,14 @@ def test_a_damaged_folder_is_refused_with_the_reason(kintune, pair, tmp_path):
     weights = (pair[0].out / "first.weights").read_bytes()
     cases = [
         ("first.weights", weights[:-64], "truncated"),
+        ("first.weights", weights[:100] + bytes(4) + weights[104:], "match its checksum"),
         ("first.weights", None, "No such file"),
         ("libfirst.so", b"text", "cannot load"),
         ("manifest.json", None, "not an output folder"),
         ("manifest.json", b'{"format": ', "not JSON"),
         ("manifest.json", json.dumps(manifest | {"format": 3}).encode(), "upgrade Kintune"),
         ("manifest.json", json.dumps(manifest | {"name": "../x"}).encode(), "damaged"),
+        ("manifest.json", json.dumps(manifest | {"workspace_bytes": 2**55}).encode(), "memory"),
         ("manifest.json", json.dumps(manifest | {"steps": []}).encode(), "different builds"),
     ]
     for number, (name, replacement, message) in enumerate(cases):
@@ -187,6 +239,31 @@ def test_a_damaged_folder_is_refused_with_the_reason(kintune, pair, tmp_path):
         if replacement:
             (out / name).write_bytes(replacement)
         assert message in kintune("bench", out, status=1).stderr
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it was built for x86-64-v2")
+def test_a_folder_from_the_first_release_still_serves(kintune, tmp_path):
+    """The archive is what version 0.1.0 made of `models.dense`, without the library itself."""
+    with tarfile.open(Path(__file__).with_name("folder_v1.tar.xz")) as archive:
+        for member in archive:
+            (tmp_path / member.name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / member.name).write_bytes(archive.extractfile(member).read())
+    out, model = tmp_path / "out", tmp_path / "dense.onnx"
+    assert (out / "model.weights").read_bytes()[8] == 1
+    shell("make", "-j2", "-C", out / "src")
+    models.dense(model)
+    kintune("verify", out, "--model", model)
+    assert kintune.json("bench", out, "--time", "0.01s")["flops"] == 3 * 24 * (2 * 20 + 1)
+    kintune("compile", model, "-o", out)
+    assert (out / "model.weights").read_bytes()[8] == 2
+
+
+def test_a_weight_file_of_version_1_still_opens(kintune, pair, tmp_path):
+    out = shutil.copytree(pair[0].out, tmp_path / "out")
+    weights = bytearray((out / "first.weights").read_bytes())
+    weights[8], weights[56:64] = 1, bytes(8)
+    (out / "first.weights").write_bytes(weights)
+    kintune("verify", out)
 
 
 def test_equal_weights_are_stored_once(kintune, tmp_path):

@@ -2,6 +2,8 @@
 
 import os
 import signal
+import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -127,6 +129,25 @@ def test_threads_may_share_a_session_or_have_their_own(package, built):
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(4)))
+
+
+def test_a_run_lets_other_threads_run(package, built):
+    session, feed = package.InferenceSession(built.out, threads=1), {"x": floats(50, 20)}
+    session.run(None, feed)
+    go, woken = threading.Event(), []
+    other = threading.Thread(target=lambda: woken.append(go.wait()))
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1000)  # so the GIL changes hands only where it is given up
+    try:
+        other.start()
+        go.set()
+        for _ in range(200_000):
+            if not woken:
+                session.run(None, feed)
+        assert woken
+    finally:
+        sys.setswitchinterval(interval)
+        other.join()
 
 
 def test_a_rebuilt_folder_is_loaded_anew(package, tmp_path):
