@@ -15,6 +15,7 @@ typedef struct {
     char *scratch;             // this thread's own; 64-byte aligned
     int32_t *out_of_range;     // this thread's own; set to 1 when an index from the data is bad
     int32_t thread, threads;
+    struct KtDevice *device; // for a GPU's kernel, which device.h describes; else NULL
 } KtCall;
 
 typedef void KtPhase(const KtCall *call);

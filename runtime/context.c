@@ -1,4 +1,4 @@
-// Running a model's steps on a thread team.
+// Running a model's steps on a thread team, or through an executor.
 #include "model.h"
 
 #include <stdatomic.h>
@@ -7,6 +7,7 @@
 
 struct KtContext {
     const KtModel *model;
+    KtExecutor *executor; // if there is one, there is no team and no memory here
     KtTeam *team;
     int threads;
     KtSizes *sizes;
@@ -28,7 +29,7 @@ static char *kt_address(const KtContext *context, const void *region, KtPlace pl
 }
 
 static void kt_bind_memory(KtContext *context) {
-    for (int i = 0; i < context->model->place_count; i++) {
+    for (int i = 0; !context->executor && i < context->model->place_count; i++) {
         KtPlace place = context->model->places[i];
         char *region = place.region == KT_WEIGHTS ? context->weights : context->memory;
         if (place.region < KT_FIRST_PORT)
@@ -60,9 +61,27 @@ static bool kt_context_start(KtContext *context, const char *weights, KtMessage 
     return true;
 }
 
+static bool kt_executor_start(KtContext *context, KtExecutorOpen *open, const char *path,
+                              KtMessage message) {
+    const KtModel *model = context->model;
+    if (!(context->sizes = kt_sizes_create(model))) {
+        snprintf(message.text, message.size, "no memory for a context");
+        return false;
+    }
+    char *weights = kt_weights_open(model, path, NULL, message);
+    context->executor = weights ? open(model, weights, message) : NULL;
+    kt_release(weights, model->weight_bytes);
+    return context->executor;
+}
+
 KT_LINKAGE KtContext *kt_context_open(const KtModel *model, const char *weights, int threads,
                                       KtMessage message) {
-    const char *missing = kt_missing_feature(model->instruction_set);
+    return kt_context_open_with(NULL, model, weights, threads, message);
+}
+
+KT_LINKAGE KtContext *kt_context_open_with(KtExecutorOpen *open, const KtModel *model,
+                                           const char *weights, int threads, KtMessage message) {
+    const char *missing = open ? NULL : kt_missing_feature(model->instruction_set);
     if (missing) {
         snprintf(message.text, message.size,
                  "this CPU cannot run a model compiled for %s, which needs %s",
@@ -80,8 +99,9 @@ KT_LINKAGE KtContext *kt_context_open(const KtModel *model, const char *weights,
         return NULL;
     }
     context->model = model;
-    context->threads = threads ? threads : kt_default_threads();
-    if (kt_context_start(context, weights, message))
+    context->threads = open ? 1 : threads ? threads : kt_default_threads();
+    if (open ? kt_executor_start(context, open, weights, message)
+             : kt_context_start(context, weights, message))
         return context;
     kt_context_close(context);
     return NULL;
@@ -90,6 +110,8 @@ KT_LINKAGE KtContext *kt_context_open(const KtModel *model, const char *weights,
 KT_LINKAGE void kt_context_close(KtContext *context) {
     if (!context)
         return;
+    if (context->executor)
+        context->executor->close(context->executor);
     kt_team_destroy(context->team);
     kt_release(context->memory, context->memory_bytes);
     kt_release(context->weights, context->model->weight_bytes);
@@ -171,6 +193,18 @@ static bool kt_bind_ports(KtContext *context, const void *const *inputs, void *c
     return true;
 }
 
+static bool kt_run_on_team(KtContext *context, double *step_seconds, int *failed_step) {
+    context->step_seconds = step_seconds;
+    atomic_store(&context->failed_step, context->model->step_count);
+    if (!kt_team_run(context->team, kt_run_steps, context)) {
+        snprintf(context->error, sizeof context->error, "cannot start %d threads after a fork",
+                 context->threads);
+        return false;
+    }
+    *failed_step = atomic_load(&context->failed_step);
+    return true;
+}
+
 KT_LINKAGE bool kt_context_run(KtContext *context, const void *const *inputs, void *const *outputs,
                                double *step_seconds) {
     const KtModel *model = context->model;
@@ -181,14 +215,12 @@ KT_LINKAGE bool kt_context_run(KtContext *context, const void *const *inputs, vo
     }
     if (!kt_bind_ports(context, inputs, outputs))
         return false;
-    context->step_seconds = step_seconds;
-    atomic_store(&context->failed_step, model->step_count);
-    if (!kt_team_run(context->team, kt_run_steps, context)) {
-        snprintf(context->error, sizeof context->error, "cannot start %d threads after a fork",
-                 context->threads);
+    int failed;
+    KtExecutor *executor = context->executor;
+    if (executor ? !executor->run(executor, context->sizes, inputs, outputs, step_seconds, &failed,
+                                  (KtMessage){context->error, sizeof context->error})
+                 : !kt_run_on_team(context, step_seconds, &failed))
         return false;
-    }
-    int failed = atomic_load(&context->failed_step);
     if (failed == model->step_count)
         return true;
     snprintf(context->error, sizeof context->error, "an index is out of range in node '%s'",

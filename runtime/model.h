@@ -78,6 +78,7 @@ typedef struct {
     const KtStep *steps;
     const KtPlace *places;
     KtRanges ranges;
+    bool is_for_gpu; // it is opened with kt_offload_open, of offload.h
 } KtModel;
 
 // The start of a weight file. Numbers are little-endian, and each tensor is 64-byte aligned.
@@ -126,6 +127,22 @@ typedef struct KtContext KtContext;
 // `threads` is 0 for kt_default_threads.
 KT_LINKAGE KtContext *kt_context_open(const KtModel *model, const char *weights, int threads,
                                       KtMessage message);
+
+// What runs a context's steps in place of a thread team.
+typedef struct KtExecutor KtExecutor;
+struct KtExecutor {
+    // `failed_step` becomes the first in which an index was out of range, or the step count.
+    bool (*run)(KtExecutor *executor, const KtSizes *sizes, const void *const *inputs,
+                void *const *outputs, double *step_seconds, int *failed_step, KtMessage message);
+    void (*close)(KtExecutor *executor);
+};
+
+// `weights` is the mapped file, which it may not keep.
+typedef KtExecutor *KtExecutorOpen(const KtModel *model, const char *weights, KtMessage message);
+
+// The same with an executor, unless `open` is NULL. Such a context has one thread.
+KT_LINKAGE KtContext *kt_context_open_with(KtExecutorOpen *open, const KtModel *model,
+                                           const char *weights, int threads, KtMessage message);
 KT_LINKAGE void kt_context_close(KtContext *context); // accepts NULL
 
 // Gives each run-time dimension its value. After a failure the context has no size, and cannot run.

@@ -4,7 +4,8 @@
 
 #include "compute/expr.h"
 
-typedef enum { BUFFER_ARGUMENT, BUFFER_SHARED, BUFFER_SCRATCH } BufferHome;
+// LOCAL is the memory that the threads of a block have in common, on a GPU.
+typedef enum { BUFFER_ARGUMENT, BUFFER_SHARED, BUFFER_SCRATCH, BUFFER_LOCAL } BufferHome;
 
 typedef struct {
     const char *name;
@@ -26,6 +27,7 @@ typedef struct {
     const Index *offset;
     int64_t stride;
     const Index *count; // NULL for every lane
+    bool is_aligned;    // to a whole vector; only a GPU's addresses say
 } Address;
 
 typedef enum {
@@ -41,12 +43,13 @@ typedef enum {
     DO_DECLARE,   // a value that may be assigned, starting as args[0]
 
     DO_ASSIGN,      // result = args[0]
-    DO_ADD_PRODUCT, // result += args[0] * args[1], on vectors, in the same register; with a
+    DO_ADD_PRODUCT, // result += args[0] * args[1], in the same register; with a
                     // constant `index`, that lane of args[0] stands for all
     DO_INSERT,      // lane `index` of result = args[0]
     DO_STORE,       // args[0] to `address`
     DO_PREFETCH,    // toward L2, `index` bytes past `address`; it need not be valid
     DO_FENCE,       // loads are not moved or merged across it, which keeps registers free
+    DO_BARRIER,     // waits for the threads of the block, and for what they have stored
     DO_LET,         // variable = index
     DO_POINT,       // pointer = address.buffer + index, counted in the pointer's elements
     DO_ADVANCE,     // pointer += index
@@ -66,12 +69,30 @@ struct Statement {
     const Index *variable, *first, *index;
     Address address;
     const Buffer *pointer; // a name for a place in another buffer; it has no home
+    int unroll;            // how many turns of a loop a GPU's compiler writes out; 0 leaves it open
     Block body, otherwise;
 };
+
+typedef struct {
+    const Buffer *buffer;
+    bool is_read, is_written;
+} Parameter;
+
+// On a GPU a phase is one launch: every thread of every block runs its body.
+typedef struct {
+    const Index *block, *thread; // variables
+    const Index *blocks;         // depends on nothing but run-time dimensions
+    int threads;                 // in a block
+    size_t local_bytes;
+    List(Parameter) parameters; // the buffers in the device's memory
+    bool has_lookups;
+    bool has_wide_indices; // some need more than 32 bits
+} Grid;
 
 // What all threads run between two barriers.
 typedef struct Phase {
     const Index *thread, *threads; // variables that the caller sets
     List(const Buffer *) buffers;
     Block body;
+    const Grid *grid; // NULL on a CPU
 } Phase;

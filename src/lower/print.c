@@ -20,6 +20,7 @@ static const char *const ACTIONS[] = {
     [DO_STORE] = "store",
     [DO_PREFETCH] = "prefetch",
     [DO_FENCE] = "fence",
+    [DO_BARRIER] = "barrier",
     [DO_LET] = "let",
     [DO_POINT] = "point",
     [DO_ADVANCE] = "advance",
@@ -70,6 +71,8 @@ static void print_statement(Text *text, const Statement *statement) {
                 : statement->variable       ? " below "
                                             : " ",
                 statement->index);
+    if (statement->unroll > 1)
+        text_format(text, " unrolled by %d", statement->unroll);
     text_add(text, statement->action == DO_IF ? " >= 0\n" : "\n");
 }
 
@@ -86,7 +89,13 @@ static void print_block(Text *text, const Block *block, int depth) {
 
 void kernel_print(Text *text, const Kernel *kernel) {
     for (int i = 0; i < kernel->phases.count; i++) {
-        text_format(text, "phase %d\n", i);
+        const Grid *grid = kernel->phases.at[i]->grid;
+        text_format(text, "phase %d", i);
+        if (grid) {
+            print_index(text, ": ", grid->blocks);
+            text_format(text, " blocks of %d threads", grid->threads);
+        }
+        text_add(text, "\n");
         print_block(text, &kernel->phases.at[i]->body, 1);
     }
 }

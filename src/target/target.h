@@ -1,9 +1,11 @@
 // The machine that code is generated for: an instruction set from one table, and the caches of the
-// host when the host can run it.
+// host when the host can run it; or a kind of GPU, and the limits of the one that is here.
 #pragma once
 
 #include "base/error.h"
 #include "base/hash.h"
+
+typedef enum { DIALECT_C, DIALECT_CUDA, DIALECT_OPENCL } Dialect; // all but the first are for GPUs
 
 typedef struct {
     const char *name;         // "x86-64-v3"
@@ -13,7 +15,21 @@ typedef struct {
     bool has_fma;
     bool multiplies_by_lane;  // a multiply-add can take one lane of a register for all lanes
     const char *architecture; // as compilers name it: "x86_64"
+    Dialect dialect;
 } InstructionSet;
+
+typedef struct {
+    int count; // of such devices on this machine
+    int multiprocessors;
+    int cores;                       // float32 multiply-adds that one of those does in a cycle
+    int warp;                        // threads that run in step
+    int block_threads, block_memory; // the most that one block may have; memory is in bytes
+
+    // The most that a multiprocessor has room for, over all its blocks.
+    int resident_blocks, resident_threads, resident_memory, registers;
+
+    double bytes_per_cycle; // from the device's memory
+} Gpu;
 
 typedef struct {
     const InstructionSet *isa;
@@ -22,7 +38,15 @@ typedef struct {
     int64_t l3_bytes;           // shared
     char cpu[64];               // the host's model name
     Digest fingerprint;         // of the CPU model, its caches and the instruction set
+
+    // For a GPU, `cpu` is the device's name and its last cache is both L2 and L3.
+    Gpu gpu;
+    char absence[256]; // why it does not run here
 } Target;
+
+static inline bool target_is_gpu(const Target *target) {
+    return target->isa->dialect != DIALECT_C;
+}
 
 // `name` is "native" for the best that the host runs, or an instruction set's.
 bool target_find(const char *name, Target *target, Error *error);

@@ -1,0 +1,251 @@
+// NVIDIA's GPUs, through the CUDA driver API.
+//
+// A device is a stream in the GPU's primary context, which it shares with whatever else the process
+// does there. Copies infer their direction, so a caller's buffers may be on the GPU too.
+#include "device.h"
+
+#include <stdlib.h>
+
+// The part of cuda.h that is used. A test compiles this file after the real header instead.
+#ifndef CUDA_VERSION
+typedef int CUresult, CUdevice, CUdevice_attribute;
+typedef unsigned long long CUdeviceptr;
+typedef struct CUctx_st *CUcontext;
+typedef struct CUstream_st *CUstream;
+typedef struct CUevent_st *CUevent;
+typedef struct CUmod_st *CUmodule;
+typedef struct CUfunc_st *CUfunction;
+
+enum {
+    CUDA_SUCCESS = 0,
+    CUDA_ERROR_NO_DEVICE = 100,
+    CU_STREAM_DEFAULT = 0,
+    CU_EVENT_DEFAULT = 0,
+    CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK = 1,
+    CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK = 8,
+    CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,
+    CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE = 38,
+    CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR = 39,
+    CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
+    CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
+    CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR = 81,
+    CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR = 82,
+    CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR = 106,
+};
+#endif
+
+// By the names that the library exports: without _v2 a function has its 32-bit or older meaning.
+#define KT_CUDA_FUNCTIONS(X)                                                                       \
+    X(cuGetErrorString, CUresult, const char **)                                                   \
+    X(cuInit, unsigned)                                                                            \
+    X(cuDeviceGetCount, int *)                                                                     \
+    X(cuDeviceGet, CUdevice *, int)                                                                \
+    X(cuDeviceGetName, char *, int, CUdevice)                                                      \
+    X(cuDeviceGetAttribute, int *, CUdevice_attribute, CUdevice)                                   \
+    X(cuDevicePrimaryCtxRetain, CUcontext *, CUdevice)                                             \
+    X(cuDevicePrimaryCtxRelease_v2, CUdevice)                                                      \
+    X(cuCtxPushCurrent_v2, CUcontext)                                                              \
+    X(cuCtxPopCurrent_v2, CUcontext *)                                                             \
+    X(cuStreamCreate, CUstream *, unsigned)                                                        \
+    X(cuStreamSynchronize, CUstream)                                                               \
+    X(cuStreamDestroy_v2, CUstream)                                                                \
+    X(cuMemAlloc_v2, CUdeviceptr *, size_t)                                                        \
+    X(cuMemFree_v2, CUdeviceptr)                                                                   \
+    X(cuMemcpyAsync, CUdeviceptr, CUdeviceptr, size_t, CUstream)                                   \
+    X(cuModuleLoadData, CUmodule *, const void *)                                                  \
+    X(cuModuleUnload, CUmodule)                                                                    \
+    X(cuModuleGetFunction, CUfunction *, CUmodule, const char *)                                   \
+    X(cuLaunchKernel, CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,      \
+      unsigned, CUstream, void **, void **)                                                        \
+    X(cuEventCreate, CUevent *, unsigned)                                                          \
+    X(cuEventRecord, CUevent, CUstream)                                                            \
+    X(cuEventSynchronize, CUevent)                                                                 \
+    X(cuEventElapsedTime, float *, CUevent, CUevent)                                               \
+    X(cuEventDestroy_v2, CUevent)
+
+#define KT_CUDA_MEMBER(name, ...) CUresult (*name)(__VA_ARGS__);
+#define KT_CUDA_NAME(name, ...) #name,
+
+typedef struct {
+    KtDevice device;
+    struct {
+        KT_CUDA_FUNCTIONS(KT_CUDA_MEMBER)
+    } api;
+    CUdevice ordinal;
+    CUcontext context;
+    bool is_current;
+    CUstream stream;
+    CUevent *events;
+    int event_count;
+} KtCuda;
+
+static bool kt_cuda_check(KtCuda *cuda, const char *function, CUresult result) {
+    const char *words = NULL;
+    if (result == CUDA_SUCCESS)
+        return true;
+    cuda->api.cuGetErrorString(result, &words);
+    kt_device_fail(&cuda->device, "%s failed: %s (CUDA error %d)", function,
+                   words ? words : "unknown reason", (int)result);
+    return false;
+}
+
+#define KT_CUDA(cuda, name, ...) kt_cuda_check(cuda, #name, (cuda)->api.name(__VA_ARGS__))
+
+static int kt_cuda_attribute(KtCuda *cuda, CUdevice_attribute attribute) {
+    int value = 0;
+    KT_CUDA(cuda, cuDeviceGetAttribute, &value, attribute, cuda->ordinal);
+    return value;
+}
+
+static void kt_cuda_find_device(KtDevice *device, KtDeviceFacts *facts) {
+    static const char *const names[] = {KT_CUDA_FUNCTIONS(KT_CUDA_NAME) NULL};
+    KtCuda *cuda = (KtCuda *)device;
+    if (!kt_device_bind(device, "CUDA", "libcuda.so.1", names, &cuda->api))
+        return;
+    CUresult started = cuda->api.cuInit(0);
+    if (started != CUDA_ERROR_NO_DEVICE && kt_cuda_check(cuda, "no CUDA device: cuInit", started))
+        KT_CUDA(cuda, cuDeviceGetCount, &facts->count);
+    int number = kt_device_choose(device, "CUDA", facts->count);
+    if (number < 0 || !KT_CUDA(cuda, cuDeviceGet, &cuda->ordinal, number))
+        return;
+    KT_CUDA(cuda, cuDeviceGetName, facts->name, (int)sizeof facts->name - 1, cuda->ordinal);
+    facts->capability = 10 * kt_cuda_attribute(cuda, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                        kt_cuda_attribute(cuda, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+    facts->multiprocessors = kt_cuda_attribute(cuda, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    facts->block_threads = kt_cuda_attribute(cuda, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
+    facts->resident_threads =
+        kt_cuda_attribute(cuda, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR);
+    facts->resident_blocks =
+        kt_cuda_attribute(cuda, CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR);
+    facts->registers =
+        kt_cuda_attribute(cuda, CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR);
+    facts->block_memory = kt_cuda_attribute(cuda, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK);
+    facts->resident_memory =
+        kt_cuda_attribute(cuda, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR);
+    facts->cache_bytes = kt_cuda_attribute(cuda, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);
+}
+
+static void kt_cuda_enter(KtDevice *device) {
+    KtCuda *cuda = (KtCuda *)device;
+    cuda->is_current = KT_CUDA(cuda, cuCtxPushCurrent_v2, cuda->context);
+}
+
+// A fault in a kernel shows only here.
+static void kt_cuda_leave(KtDevice *device) {
+    KtCuda *cuda = (KtCuda *)device;
+    if (!cuda->is_current)
+        return;
+    CUcontext popped;
+    if (cuda->stream)
+        KT_CUDA(cuda, cuStreamSynchronize, cuda->stream);
+    KT_CUDA(cuda, cuCtxPopCurrent_v2, &popped);
+    cuda->is_current = false;
+}
+
+// The stream waits for the default stream, where a caller may still be making the inputs.
+static void kt_cuda_open(KtDevice *device, int marks) {
+    KtCuda *cuda = (KtCuda *)device;
+    if (!(cuda->events = calloc((size_t)marks + 1, sizeof(CUevent))))
+        kt_device_fail(device, "no memory for its events");
+    if (!cuda->events || !KT_CUDA(cuda, cuDevicePrimaryCtxRetain, &cuda->context, cuda->ordinal))
+        return;
+    kt_cuda_enter(device);
+    if (cuda->is_current && KT_CUDA(cuda, cuStreamCreate, &cuda->stream, CU_STREAM_DEFAULT))
+        while (cuda->event_count < marks &&
+               KT_CUDA(cuda, cuEventCreate, &cuda->events[cuda->event_count], CU_EVENT_DEFAULT))
+            cuda->event_count++;
+    kt_cuda_leave(device);
+}
+
+static void kt_cuda_close(KtDevice *device) {
+    KtCuda *cuda = (KtCuda *)device;
+    if (cuda->context) {
+        kt_cuda_enter(device);
+        for (int i = 0; i < cuda->event_count; i++)
+            cuda->api.cuEventDestroy_v2(cuda->events[i]);
+        if (cuda->stream)
+            cuda->api.cuStreamDestroy_v2(cuda->stream);
+        cuda->stream = NULL;
+        kt_cuda_leave(device);
+        cuda->api.cuDevicePrimaryCtxRelease_v2(cuda->ordinal);
+    }
+    free(cuda->events);
+}
+
+static void *kt_cuda_allocate(KtDevice *device, size_t bytes) {
+    CUdeviceptr address = 0;
+    KT_CUDA((KtCuda *)device, cuMemAlloc_v2, &address, bytes);
+    return (void *)(uintptr_t)address;
+}
+
+static void kt_cuda_release(KtDevice *device, void *address) {
+    KT_CUDA((KtCuda *)device, cuMemFree_v2, (uintptr_t)address);
+}
+
+static void kt_cuda_copy(KtDevice *device, void *to, const void *from, size_t bytes) {
+    KtCuda *cuda = (KtCuda *)device;
+    KT_CUDA(cuda, cuMemcpyAsync, (uintptr_t)to, (uintptr_t)from, bytes, cuda->stream);
+}
+
+static void *kt_cuda_load(KtDevice *device, const KtImage *image) {
+    CUmodule module = NULL;
+    return KT_CUDA((KtCuda *)device, cuModuleLoadData, &module, image->bytes) ? module : NULL;
+}
+
+static void kt_cuda_unload(KtDevice *device, void *program) {
+    KT_CUDA((KtCuda *)device, cuModuleUnload, program);
+}
+
+static void *kt_cuda_find(KtDevice *device, void *program, const char *name) {
+    CUfunction function = NULL;
+    return KT_CUDA((KtCuda *)device, cuModuleGetFunction, &function, program, name) ? function
+                                                                                    : NULL;
+}
+
+// The driver copies each parameter from where it points. Shared memory is static.
+static void kt_cuda_start(KtDevice *device, void *function, const KtLaunch *launch) {
+    KtCuda *cuda = (KtCuda *)device;
+    void *parameters[KT_MAX_BUFFERS + KT_MAX_SIZES];
+    for (int i = 0; i < launch->buffer_count; i++)
+        parameters[i] = (void *)&launch->buffers[i];
+    for (int i = 0; i < launch->size_count; i++)
+        parameters[launch->buffer_count + i] = (void *)&launch->sizes[i];
+    KT_CUDA(cuda, cuLaunchKernel, function, (unsigned)launch->blocks, 1, 1,
+            (unsigned)launch->threads, 1, 1, 0, cuda->stream, parameters, NULL);
+}
+
+static void kt_cuda_mark(KtDevice *device, int number) {
+    KtCuda *cuda = (KtCuda *)device;
+    KT_CUDA(cuda, cuEventRecord, cuda->events[number], cuda->stream);
+}
+
+static double kt_cuda_lap(KtDevice *device, int number) {
+    KtCuda *cuda = (KtCuda *)device;
+    CUevent start = cuda->events[number], end = cuda->events[number + 1];
+    float milliseconds = 0;
+    if (KT_CUDA(cuda, cuEventSynchronize, end))
+        KT_CUDA(cuda, cuEventElapsedTime, &milliseconds, start, end);
+    return 1e-3 * milliseconds;
+}
+
+KT_LINKAGE const KtDriver *kt_cuda_driver(void) {
+    static const KtDriver driver = {
+        .bytes = sizeof(KtCuda),
+        .find_device = kt_cuda_find_device,
+        .open = kt_cuda_open,
+        .close = kt_cuda_close,
+        .enter = kt_cuda_enter,
+        .leave = kt_cuda_leave,
+        .allocate = kt_cuda_allocate,
+        .release = kt_cuda_release,
+        .write = kt_cuda_copy,
+        .read = kt_cuda_copy,
+        .load = kt_cuda_load,
+        .unload = kt_cuda_unload,
+        .find = kt_cuda_find,
+        .start = kt_cuda_start,
+        .mark = kt_cuda_mark,
+        .lap = kt_cuda_lap,
+    };
+    return &driver;
+}

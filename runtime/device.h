@@ -1,0 +1,120 @@
+// A GPU, behind a driver that is loaded at run time.
+//
+// The phases of a GPU kernel are ordinary KtPhase functions, called by one thread, that launch
+// their work on KtCall.device. Their buffers are addresses on the device: they can be added to,
+// but not followed.
+//
+// Work is queued between kt_device_begin and kt_device_end. After the first failure nothing more is
+// queued, so only the end needs checking.
+#pragma once
+
+#include "system.h"
+
+#include <stdint.h>
+
+// The device code of one file of kernels: a CUDA fat binary, or OpenCL C.
+typedef struct {
+    uint64_t hash;
+    const char *bytes;
+    size_t size;
+} KtImage;
+
+typedef struct {
+    const KtImage *image;
+    const char *name;
+    int64_t blocks; // may be 0
+    int32_t threads, buffer_count, size_count;
+    void *const *buffers;
+    const int64_t *sizes; // the run-time dimensions that it uses
+} KtLaunch;
+
+// What a device says of itself. A limit that it does not tell is 0.
+typedef struct {
+    char name[64];
+    int count;      // of this driver's devices that are of the same kind, GPU or not
+    int capability; // CUDA's: 86 for 8.6
+    bool is_cpu;
+    int multiprocessors, block_threads, resident_threads, resident_blocks, registers;
+    int block_memory, resident_memory;
+    int64_t cache_bytes;
+} KtDeviceFacts;
+
+typedef struct KtDevice KtDevice;
+
+// What each driver does in its own way. A failure goes to kt_device_fail.
+typedef struct {
+    size_t bytes; // of its own kind of device, which starts with a KtDevice
+    void (*find_device)(KtDevice *device, KtDeviceFacts *facts); // takes nothing that needs closing
+    void (*open)(KtDevice *device, int marks);
+    void (*close)(KtDevice *device); // also after an `open` that failed
+    void (*enter)(KtDevice *device); // makes it the calling thread's
+    void (*leave)(KtDevice *device); // waits for the queue, and undoes `enter`
+    void *(*allocate)(KtDevice *device, size_t bytes);
+    void (*release)(KtDevice *device, void *address);
+    void (*write)(KtDevice *device, void *address, const void *from, size_t bytes);
+    void (*read)(KtDevice *device, void *to, const void *address, size_t bytes);
+    void *(*load)(KtDevice *device, const KtImage *image);
+    void (*unload)(KtDevice *device, void *program);
+    void *(*find)(KtDevice *device, void *program, const char *name);
+    void (*forget)(KtDevice *device, void *function); // may be NULL
+    void (*start)(KtDevice *device, void *function, const KtLaunch *launch);
+    void (*mark)(KtDevice *device, int number);
+    double (*lap)(KtDevice *device, int number);
+} KtDriver;
+
+enum { KT_MAX_PROGRAMS = 64, KT_MAX_BUFFERS = 240, KT_MAX_SIZES = 16 };
+
+typedef struct KtFunction KtFunction;
+
+typedef struct {
+    uint64_t hash, last_use;
+    void *handle;
+    KtFunction *functions;
+} KtProgram;
+
+struct KtDevice {
+    void (*launch)(KtDevice *device, const KtLaunch *launch);
+    bool is_rehearsing; // a launch only loads its code
+    char error[1024];   // the first failure since kt_device_begin
+
+    const KtDriver *driver;
+    uint64_t launches;
+    KtProgram programs[KT_MAX_PROGRAMS]; // when it is full, the one unused for longest goes
+};
+
+// These take the device that KINTUNE_DEVICE numbers, or else the first; OpenCL lists GPUs first.
+// `target` is a target's name, and `marks` is how many kt_device_mark can set.
+KT_LINKAGE KtDevice *kt_device_open(const char *target, int marks, char *error, size_t error_size);
+KT_LINKAGE bool kt_device_describe(const char *target, KtDeviceFacts *facts, char *error,
+                                   size_t error_size);
+KT_LINKAGE void kt_device_close(KtDevice *device); // accepts NULL; release its memory first
+
+KT_LINKAGE void kt_device_begin(KtDevice *device);
+KT_LINKAGE bool kt_device_end(KtDevice *device); // waits; on failure `error` says why
+
+// Aligned to 128 bytes or more. A size of 0 will do.
+KT_LINKAGE void *kt_device_allocate(KtDevice *device, size_t bytes);
+KT_LINKAGE void kt_device_release(KtDevice *device, void *address); // accepts NULL
+
+// The host's side of a copy must be left alone until the end.
+KT_LINKAGE void kt_device_write(KtDevice *device, void *address, const void *from, size_t bytes);
+KT_LINKAGE void kt_device_read(KtDevice *device, void *to, const void *address, size_t bytes);
+
+// Notes when the queue reaches this point. A lap is the seconds from mark `number` to the next.
+KT_LINKAGE void kt_device_mark(KtDevice *device, int number);
+KT_LINKAGE double kt_device_lap(KtDevice *device, int number);
+
+// For drivers.
+KT_LINKAGE const KtDriver *kt_cuda_driver(void);
+KT_LINKAGE const KtDriver *kt_opencl_driver(void);
+
+KT_LINKAGE void kt_device_fail(KtDevice *device, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+// The number in KINTUNE_DEVICE, or -1 and a failure unless it is below `count`.
+KT_LINKAGE int kt_device_choose(KtDevice *device, const char *kind, int count);
+
+// Fills a table of function pointers from `library`, which then stays loaded: drivers leave threads
+// behind. `names` ends with NULL.
+KT_LINKAGE bool kt_device_bind(KtDevice *device, const char *kind, const char *library,
+                               const char *const *names, void *table);
