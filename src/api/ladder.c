@@ -19,14 +19,15 @@ static Roofline measure_roofline(const Tuning *tuning) {
 
 static Goal goal_of(const Tuning *tuning) {
     Latency latency = tuning->options->latency;
-    return (Goal){latency.share > 0 ? latency.share
-                                    : latency.seconds / tuning->confirmation.seconds,
-                  measure_roofline(tuning)};
+    return (Goal){
+        latency.share > 0 ? latency.share : latency.seconds / tuning->confirmation.seconds,
+        tuning->options->transfer == TRANSFER_ONLY ? (Roofline){0} : measure_roofline(tuning)};
 }
 
 static bool climb(Tuning *tuning, Measurer *measurer, Error *error) {
     return search_start(tuning->search, measurer, goal_of(tuning), error) &&
-           search_run(tuning->search, error);
+           tuning_transfer(tuning, measurer, error) &&
+           (tuning->options->transfer == TRANSFER_ONLY || search_run(tuning->search, error));
 }
 
 bool tuning_climb(Tuning *tuning, double deadline, Error *error) {

@@ -296,6 +296,25 @@ static bool set_foresee(kintune_options *options, const char *value, Error *erro
     return true;
 }
 
+static bool set_transfer(kintune_options *options, const char *value, Error *error) {
+    static const char *const modes[] = {
+        [TRANSFER_AUTO] = "auto", [TRANSFER_ONLY] = "only", [TRANSFER_OFF] = "off"};
+    for (int mode = 0; mode < COUNT_OF(modes); mode++) {
+        if (strcmp(value, modes[mode]) == 0) {
+            options->transfer = mode;
+            return true;
+        }
+    }
+    return fail(error, "expected auto, only or off");
+}
+
+static bool set_donor(kintune_options *options, const char *value, Error *error) {
+    if (!*value)
+        return fail(error, "expected all, best or a model's name");
+    options->donor = value;
+    return true;
+}
+
 static bool set_trials(kintune_options *options, const char *value, Error *error) {
     int64_t count;
     if (!is_count(value, 1, INT32_MAX, &count))
@@ -342,6 +361,7 @@ static const struct {
     {"data", set_data},
     {"db", set_database},
     {"dim", set_dimension},
+    {"donor", set_donor},
     {"dump", set_dump},
     {"families", set_families},
     {"foresee", set_foresee},
@@ -358,6 +378,7 @@ static const struct {
     {"threads", set_threads},
     {"time", set_time},
     {"tolerance", set_tolerance},
+    {"transfer", set_transfer},
     {"trials", set_trials},
     // clang-format on
 };

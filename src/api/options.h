@@ -39,6 +39,8 @@ struct kintune_options {
     int64_t trials; // 0 when it was not given
     uint64_t seed;
     Method method;
+    enum { TRANSFER_AUTO, TRANSFER_ONLY, TRANSFER_OFF } transfer;
+    const char *donor;  // NULL: the default
     Latency latency;    // at which tuning stops
     const char *report; // a path that ends in .html or .json, or NULL
 

@@ -9,12 +9,15 @@
 #include <math.h>
 
 #define DEFAULT_SECONDS 60.0
-#define BUILD_MARGIN 1.3 // tuned kernels tend to be longer
+#define TRANSFER_SECONDS 28.0 // for --transfer only, which promises 30
+#define BUILD_MARGIN 1.3      // tuned kernels tend to be longer
 
 static double budget_of(const kintune_options *options) {
     if (options->seconds > 0)
         return options->seconds;
-    return options->trials ? INFINITY : DEFAULT_SECONDS;
+    if (options->trials)
+        return INFINITY;
+    return options->transfer == TRANSFER_ONLY ? TRANSFER_SECONDS : DEFAULT_SECONDS;
 }
 
 // Whatever can be refused is refused here, before the time is spent.
@@ -51,7 +54,8 @@ static bool prepare(Tuning *tuning, Error *error) {
                          .trials = options->trials,
                          .listener = tuning_hear,
                          .context = tuning};
-    return (tuning->search = search_open(tuning->arena, &setup, error));
+    return (tuning->search = search_open(tuning->arena, &setup, error)) &&
+           tuning_open_transfer(tuning, error);
 }
 
 static bool build(Tuning *tuning, Version *version, Error *error) {
@@ -131,12 +135,15 @@ static Tree *describe(const Tuning *tuning) {
     tree_put_integer(report, "trials", standing.trials);
     tree_put_integer(report, "failed", standing.failures);
     tree_put_integer(report, "stored", standing.stored);
-    tree_put_integer(report, "transferred", 0);
+    tuning_describe_transfer(tuning, report);
     tree_put_number(report, "untuned_ms", 1e3 * verdict.untuned_seconds);
     tree_put_number(report, "tuned_ms",
                     1e3 * (verdict.is_accepted ? verdict.tuned_seconds : verdict.untuned_seconds));
     tree_put_string(report, "shipped", verdict.is_accepted ? "tuned" : "untuned");
-    tree_put_string(report, "ended", endings[search_ending(tuning->search)]);
+    tree_put_string(report, "ended",
+                    tuning->options->transfer == TRANSFER_ONLY
+                        ? "transfer"
+                        : endings[search_ending(tuning->search)]);
     tree_put_number(report, "training_seconds", standing.training_seconds);
     tree_put_bool(report, "interrupted", options_are_interrupted(tuning->options));
     return report;

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "measure/toolchain.h"
 #include "report/history.h"
+#include "search/transfer.h"
 
 typedef struct {
     Schedule *schedules;
@@ -23,6 +24,7 @@ typedef struct {
     Toolchain *toolchain;
     Archive archive;
     Search *search;
+    Transfer *transfer; // NULL if there is to be none
     History *history;
     int failure_notes;
 
@@ -37,6 +39,11 @@ static inline double tuning_seconds(const Tuning *tuning) {
 
 // ladder.c: every step that measures kernels. The untuned model has been built and timed.
 bool tuning_climb(Tuning *tuning, double deadline, Error *error);
+
+// transfer.c: the step that tries other models' schedules. Open it once the search is open.
+bool tuning_open_transfer(Tuning *tuning, Error *error);
+bool tuning_transfer(Tuning *tuning, Measurer *measurer, Error *error);
+void tuning_describe_transfer(const Tuning *tuning, Tree *report);
 
 // progress.c: what the user is told meanwhile.
 void tuning_show(const Tuning *tuning, const char *activity);

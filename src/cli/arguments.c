@@ -36,6 +36,8 @@ static const Option table[] = {
     {"families", "RULE", "what tasks share a cost model by: core (default), sequence or count", false, NULL},
     {"foresee", "P", "a foresee round's share of a whole one (default 0.25)", false, NULL},
     {"report", "FILE.html", "write a page about the run; FILE.json gives its data", false, NULL},
+    {"transfer", "WHEN", "try other models' schedules: auto (default), only (within 30s), off", false, NULL},
+    {"donor", "MODEL", "whose: all (default), best (the top-ranked), or a stored model's name", false, NULL},
     {"seed", "N", "seed of the search", false, "tune"},
     {"seed", "N", "seed of the made-up inputs", false, NULL},
     {"shape", "NAME:1x3x224x224", "fix an input's shape; NAME:[1,3,224,224] too", false, NULL},

@@ -10,7 +10,38 @@ static kintune_error *run(const Arguments *arguments, kintune_report **report) {
                         report);
 }
 
+static void print_transfer(const kintune_report *report) {
+    enum { MOST_SHOWN = 10 };
+    const kintune_report *step = kintune_report_get(report, "transfer");
+    const kintune_report *donors = kintune_report_get(step, "donors");
+    if (number_of(step, "hints") > 0)
+        printf("Measured %s from another CPU, thread count or version again\n",
+               phrase_of_count(number_of(step, "hints"), "schedule").text);
+    if (!kintune_report_count(donors))
+        return;
+    Table table = {0};
+    table_add_all(&table, "donor|digest|score|classes|tasks|won");
+    for (int i = 0; i < kintune_report_count(donors) && i < MOST_SHOWN; i++) {
+        const kintune_report *donor = kintune_report_at(donors, i);
+        table_add(&table, "%s", string_of(donor, "model"));
+        table_add(&table, "%.8s", string_of(donor, "digest"));
+        table_add(&table, "%.3f", number_of(donor, "score"));
+        table_add(&table, "%.0f", number_of(donor, "classes"));
+        table_add(&table, "%.0f", number_of(donor, "tasks"));
+        table_add(&table, "%.0f", number_of(donor, "won"));
+    }
+    table_print(&table, "llrrrr");
+    const char *donor = string_of(step, "donor");
+    table = (Table){0};
+    table_add(&table, "Transferred %s from %s in %.1f s with %s",
+              phrase_of_count(number_of(report, "transferred"), "schedule").text,
+              strcmp(donor, "all") == 0 ? "all donors" : donor, number_of(step, "seconds"),
+              phrase_of_count(number_of(step, "trials"), "trial").text);
+    table_print(&table, "l");
+}
+
 static void print(const kintune_report *report) {
+    print_transfer(report);
     printf("%s %s in %.1f s with %s",
            number_of(report, "interrupted") == 1 ? "Interrupted: tuned" : "Tuned",
            phrase_of_count(number_of(report, "tasks"), "task").text, number_of(report, "seconds"),
@@ -42,8 +73,8 @@ const Command tune_command = {
         "Times candidate kernels on this machine and builds the best. Every measurement is "
         "stored,\n"
         "so the same command carries on where it stopped. Ctrl-C builds the best so far.\n",
-    .options = "output time trials latency strategy families foresee seed report " IMPORT_OPTIONS
-               " " BUILD_OPTIONS " name dump json",
+    .options = "output time trials latency strategy families foresee transfer donor seed "
+               "report " IMPORT_OPTIONS " " BUILD_OPTIONS " name dump json",
     .run = run,
     .print = print,
     .writes_folder = true,

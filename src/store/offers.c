@@ -40,7 +40,8 @@ bool store_ask(Store *store, Platform platform, const Plan *plan, const char *do
     "    ORDER BY " FOREIGNNESS ", id DESC LIMIT 8)) "                                             \
     "SELECT schedule, relative, class, shapes, flops, offered.task, offered.platform, "            \
     "  (SELECT model FROM uses WHERE task = offered.task AND model != ?6 "                         \
-    "    ORDER BY model DESC LIMIT 1), " FOREIGNNESS " "                                           \
+    "    AND (?1 IS NULL OR +model IN " NAMED_MODELS                                               \
+    ") ORDER BY model DESC LIMIT 1), " FOREIGNNESS " "                                             \
     "FROM offered CROSS JOIN bests USING (task, platform) "                                        \
     "CROSS JOIN records ON records.id = record CROSS JOIN tasks ON tasks.id = offered.task "       \
     "CROSS JOIN platforms ON platforms.id = offered.platform "                                     \

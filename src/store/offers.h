@@ -12,7 +12,7 @@ typedef struct {
     const char *shapes; // as from store_shapes
     double flops;
     int64_t task, platform; // ids
-    int64_t model;          // the latest other model that has the task; 0 if there is none
+    int64_t model;          // the donor, or else the latest other model that has the task; or 0
     bool is_same_task;
     int foreignness; // how many of the device, the target, the threads and the generator differ
 } Offer;
