@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 // Under AddressSanitizer every allocation gets a block of its own, so that overruns are seen.
 #ifndef __has_feature
@@ -15,6 +16,8 @@ enum { BLOCK_BYTES = 0 };
 #else
 enum { BLOCK_BYTES = 64 << 10 };
 #endif
+
+enum { HUGE_PAGE_BYTES = 2 << 20 };
 
 typedef struct Block {
     struct Block *next;
@@ -67,8 +70,17 @@ static size_t gap(const char *address, size_t alignment) {
     return -(uintptr_t)address & (alignment - 1);
 }
 
+// A large block is a tensor that is about to be filled, and page faults would take most of the
+// time.
+static void ask_for_huge_pages(char *block, size_t size) {
+    size_t before = gap(block, HUGE_PAGE_BYTES);
+    if (size >= before + HUGE_PAGE_BYTES)
+        madvise(block + before, (size - before) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES, MADV_HUGEPAGE);
+}
+
 static char *new_block(Arena *arena, size_t size, size_t alignment) {
     Block *block = zeroed(alignment + size);
+    ask_for_huge_pages((char *)block, alignment + size);
     block->next = arena->blocks;
     arena->blocks = block;
     char *start = (char *)(block + 1);

@@ -61,6 +61,9 @@ static void scatter_point(Evaluation *evaluation) {
 static void store_lanes(Evaluation *evaluation, int count) {
     Interpreter *in = &evaluation->in;
     Type type = in->stage->output->type;
+    if (type == TYPE_F32 && !in->stage->condition &&
+        node_copy_floats(in, evaluation->body, evaluation->offset, count, in->output))
+        return;
     int64_t offsets[MAX_LANES], conditions[MAX_LANES];
     formula_run(in, evaluation->offset, 0, count, offsets);
     formula_run(in, evaluation->condition, 0, count, conditions);
@@ -70,8 +73,12 @@ static void store_lanes(Evaluation *evaluation, int count) {
         if (end == first)
             continue;
         Lanes values = node_run(in, evaluation->body, first, end);
-        for (int i = first; i < end; i++)
-            scalar_write(type, in->output, offsets[i], values.at[i * values.step]);
+        for (int i = first; i < end; i++) {
+            if (type == TYPE_F32)
+                ((float *)in->output)[offsets[i]] = (float)values.at[i * values.step].f;
+            else
+                scalar_write(type, in->output, offsets[i], values.at[i * values.step]);
+        }
     }
 }
 

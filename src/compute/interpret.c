@@ -277,12 +277,28 @@ static bool add_products(Interpreter *in, Node *term, int first, int end, Scalar
     return true;
 }
 
+// Goes past a guard that is the same in all lanes.
+static Node *unguarded(Interpreter *in, Node *node, int lane) {
+    if (node->expr->kind == EXPR_GUARD && node->formula->is_affine && !node->formula->stride)
+        return node->args[formula_in_lane(in, node->formula, lane) < 0];
+    return node;
+}
+
+bool node_copy_floats(Interpreter *in, Node *node, const Formula *offset, int count, float *to) {
+    node = unguarded(in, node, 0);
+    if (!is_float_row(node) || !offset->is_affine)
+        return false;
+    const float *from = (const float *)node->elements + formula_in_lane(in, node->formula, 0);
+    to += formula_in_lane(in, offset, 0);
+    for (int i = 0; i < count; i++)
+        to[i * offset->stride] = from[i * node->formula->stride];
+    return true;
+}
+
 static void accumulate(Interpreter *in, const Node *node, int first, int end, Scalar *totals) {
     const Expr *expr = node->expr;
-    Node *term = node->args[0];
+    Node *term = unguarded(in, node->args[0], first);
     in->epoch++;
-    if (term->expr->kind == EXPR_GUARD && term->formula->is_affine && !term->formula->stride)
-        term = term->args[formula_in_lane(in, term->formula, first) < 0];
     if (expr->op == OP_ADD && add_products(in, term, first, end, totals))
         return;
     Lanes terms = node_run(in, term, first, end);
@@ -294,9 +310,9 @@ static void run_reduce(Interpreter *in, Node *node, int first, int end) {
     const Expr *expr = node->expr;
     int64_t extent = node->binds_lane ? index_value(in->lane->extent) : 1;
     int used = node->binds_lane ? (int)min_of(extent, MAX_LANES) : end;
-    Scalar totals[MAX_LANES] = {{0}};
+    Scalar totals[MAX_LANES] = {{0}}, identity = scalar_identity(expr->op, expr->type);
     for (int i = first; i < used; i++)
-        totals[i] = scalar_identity(expr->op, expr->type);
+        totals[i] = identity;
     do {
         for (int64_t base = 0; base < extent; base += MAX_LANES) {
             if (node->binds_lane)
@@ -308,7 +324,8 @@ static void run_reduce(Interpreter *in, Node *node, int first, int end) {
     for (int i = end; i < used; i++)
         totals[0] = scalar_apply(expr->op, expr->type, totals[0], totals[i]);
     for (int i = first; i < end; i++)
-        node->values[i] = scalar_cast(expr->type, expr->type, totals[i]);
+        node->values[i] = expr->type == TYPE_F32 ? (Scalar){.f = (float)totals[i].f}
+                                                 : scalar_cast(expr->type, expr->type, totals[i]);
 }
 
 Lanes node_run(Interpreter *in, Node *node, int first, int end) {

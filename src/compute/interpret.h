@@ -54,5 +54,10 @@ typedef struct {
 Node *node_create(Interpreter *interpreter, const Expr *expr);
 Lanes node_run(Interpreter *interpreter, Node *node, int first, int end);
 
+// If the node only loads floats, as in the packing of weights, stores its first `count` lanes at
+// `to` plus `offset`. Says whether it did.
+bool node_copy_floats(Interpreter *interpreter, Node *node, const Formula *offset, int count,
+                      float *to);
+
 // Steps cells[0..count) to the next point in row-major order; false after the last.
 bool next_point(int64_t *const *cells, const int64_t *extents, int count);
