@@ -16,8 +16,10 @@ struct Tensor {
     int serial;
     Type type;
     Indices shape;
-    Indices strides;     // in elements; row-major unless a pass places the tensor inside another
-    bool is_constant;    // known at compile time; a task's inputs say so without having `data`
+    Indices strides;  // in elements; row-major unless a pass places the tensor inside another
+    bool is_constant; // known at compile time; a task's inputs say so without having `data`
+    uint32_t
+        follows; // if constants and run-time dimensions alone decide it, a bit for each of those
     const void *data;    // a constant's elements
     Stage *definition;   // NULL for inputs and for constants that have `data`
     Tensor *whole;       // set when this is a piece of another tensor...

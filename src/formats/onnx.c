@@ -69,7 +69,7 @@ static bool import_model(Importer *importer) {
         *importer->obstacles = (OnnxObstacles){0};
         is_imported = import_graph(scope);
     }
-    if (!check_none_free(importer) || !is_imported)
+    if (!check_none_free(importer) || !is_imported || !dimensions_check(importer))
         return false;
     dimensions_tell(importer);
     return true;

@@ -1,5 +1,6 @@
 // Run-time dimensions. The model may show that one follows from the others, as a decoder's mask is
 // as long as its past and its new tokens together. It is then imported again without that one.
+#include "base/number.h"
 #include "formats/onnx_importer.h"
 #include "graph/sizes.h"
 
@@ -99,6 +100,32 @@ bool dimensions_derive(Importer *importer) {
         derived->is_derived = is_any = true;
     }
     return is_any;
+}
+
+static bool check_range(const Importer *importer, const Index *dimension) {
+    int64_t least = dimension->min, most = dimension->max, first, last;
+    Text reasons = {.arena = importer->scratch};
+    list_each (requirement, importer->graph->requirements) {
+        if (!sizes_interval(requirement->condition, dimension, &first, &last) ||
+            (first <= least && last >= most))
+            continue;
+        least = max_of(least, first);
+        most = min_of(most, last);
+        text_format(&reasons, "\n  %s", requirement->message);
+    }
+    const char *end = least < most ? arena_format(reasons.arena, "..%" PRId64, most) : "";
+    return !reasons.size || fail(importer->error,
+                                 "the model does not work for all of %s=%" PRId64 "..%" PRId64
+                                 "; it does with --dim %s=%" PRId64 "%s, because%s",
+                                 dimension->name, dimension->min, dimension->max, dimension->name,
+                                 least, end, text_string(&reasons));
+}
+
+bool dimensions_check(const Importer *importer) {
+    list_each (dimension, importer->graph->dimensions)
+        if (!check_range(importer, *dimension))
+            return false;
+    return true;
 }
 
 void dimensions_tell(const Importer *importer) {

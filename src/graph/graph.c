@@ -41,31 +41,40 @@ Tensor *graph_add_constant(Graph *graph, const char *name, Type type, const Indi
     return tensor;
 }
 
-static bool uses_dimensions(const Stage *stage) {
-    const Index *by_slot[MAX_DIMENSIONS] = {0};
+// Whether the stage reads nothing that an input decides. `slots` receives the dimensions that
+// count.
+static bool reads_no_input(const Stage *stage, uint32_t *slots) {
     Arena *scratch = arena_create();
-    indices_dimensions(&stage->axes, by_slot);
+    TensorList inputs = stage_inputs(scratch, stage);
     ExprList nodes = stage_nodes(scratch, stage);
+    bool reads_none = true;
+    *slots = 0;
+    list_each (input, inputs) {
+        reads_none &= (*input)->is_constant || (*input)->follows;
+        *slots |= (*input)->follows;
+    }
+    for (int i = 0; i < stage->axes.count; i++)
+        *slots |= stage->axes.at[i]->slots;
     list_each (node, nodes) {
-        if ((*node)->index)
-            index_dimensions((*node)->index, by_slot);
-        if ((*node)->indices)
-            indices_dimensions((*node)->indices, by_slot);
+        *slots |= (*node)->index ? (*node)->index->slots : 0;
+        for (int i = 0; (*node)->indices && i < (*node)->indices->count; i++)
+            *slots |= (*node)->indices->at[i]->slots;
     }
     arena_destroy(scratch);
-    for (int slot = 0; slot < MAX_DIMENSIONS; slot++)
-        if (by_slot[slot])
-            return true;
-    return false;
+    return reads_none;
+}
+
+uint32_t graph_stage_follows(const Stage *stage) {
+    uint32_t slots;
+    return reads_no_input(stage, &slots) ? slots : 0;
 }
 
 Tensor *graph_add_stage(Graph *graph, Stage *stage) {
-    Arena *arena = graph->pool->arena;
-    TensorList inputs = stage_inputs(arena, stage);
-    stage->output->is_constant = !graph->dimensions.count || !uses_dimensions(stage);
-    list_each (input, inputs)
-        stage->output->is_constant &= (*input)->is_constant;
-    list_push(arena, &graph->stages, stage);
+    uint32_t slots;
+    bool is_known = reads_no_input(stage, &slots);
+    stage->output->is_constant = is_known && !slots;
+    stage->output->follows = is_known ? slots : 0;
+    list_push(graph->pool->arena, &graph->stages, stage);
     return stage->output;
 }
 

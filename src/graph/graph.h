@@ -30,6 +30,7 @@ typedef struct {
     // entries of the ports' shapes may be any sizes.
     IndexList dimensions;
     List(Requirement) requirements;
+    IndexList proved;                // conditions that follow from the ranges and the requirements
     int64_t typical[MAX_DIMENSIONS]; // values that meet the requirements
 } Graph;
 
@@ -45,6 +46,7 @@ Tensor *graph_add_constant(Graph *graph, const char *name, Type type, const Indi
 // Appends a stage and returns its output, which `is_constant` if all that the stage reads is and
 // no run-time dimension has a part in it.
 Tensor *graph_add_stage(Graph *graph, Stage *stage);
+uint32_t graph_stage_follows(const Stage *stage); // what its output's `follows` will be
 void graph_add_output(Graph *graph, const char *name, Tensor *tensor);
 
 // Gives a tensor that `is_constant` its `data`, evaluating what it depends on.

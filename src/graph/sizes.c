@@ -9,6 +9,7 @@
 enum {
     EXACT_REACH = 1 << 12, // every value this near is tried; farther ones at growing steps
     RESTARTS = 64,
+    MOST_TRIED = 1 << 22, // sizes, in a proof
 };
 
 const Requirement *sizes_unmet(const Graph *graph, const int64_t *dimensions) {
@@ -75,6 +76,62 @@ void sizes_random(const Graph *graph, Random *random, int64_t *dimensions) {
     sizes_allow(graph, dimensions);
 }
 
+// Requirements on other dimensions are left out, which can only make a proof fail.
+static bool refutes(const Graph *graph, const Index *condition, const int64_t *dimensions) {
+    if (size_at(condition, dimensions) >= 0)
+        return false;
+    list_each (requirement, graph->requirements)
+        if (!(requirement->condition->slots & ~condition->slots) &&
+            size_at(requirement->condition, dimensions) < 0)
+            return false;
+    return true;
+}
+
+// Tries the values of the dimensions from `slot` on: all of them, or the ends of their ranges.
+static bool is_refuted(const Graph *graph, const Index *condition, bool tries_all, int slot,
+                       int64_t *dimensions) {
+    if (slot == graph->dimensions.count)
+        return refutes(graph, condition, dimensions);
+    const Index *dimension = graph->dimensions.at[slot];
+    int64_t last = condition->slots & dimension->slots ? dimension->max : dimension->min;
+    for (dimensions[slot] = dimension->min; dimensions[slot] <= last;
+         dimensions[slot] += tries_all ? 1 : dimension->max - dimension->min)
+        if (is_refuted(graph, condition, tries_all, slot + 1, dimensions))
+            return true;
+    return false;
+}
+
+bool sizes_prove(Graph *graph, const Index *condition) {
+    if (index_always(condition) || index_never(condition) || !index_is_size(condition))
+        return index_always(condition);
+    list_each (proved, graph->proved)
+        if (*proved == condition)
+            return true;
+    double sizes = 1;
+    list_each (dimension, graph->dimensions)
+        if (condition->slots & (*dimension)->slots)
+            sizes *= (double)((*dimension)->max - (*dimension)->min + 1);
+    int64_t dimensions[MAX_DIMENSIONS];
+    if (sizes > MOST_TRIED || is_refuted(graph, condition, false, 0, dimensions) ||
+        is_refuted(graph, condition, true, 0, dimensions))
+        return false;
+    list_push(graph->pool->arena, &graph->proved, condition);
+    return true;
+}
+
+bool sizes_interval(const Index *condition, const Index *dimension, int64_t *first, int64_t *last) {
+    if (condition->slots != dimension->slots || dimension->max - dimension->min > MOST_TRIED)
+        return false;
+    int64_t dimensions[MAX_DIMENSIONS], count = 0, *value = &dimensions[dimension->dimension->slot];
+    for (*value = dimension->min; *value <= dimension->max; ++*value) {
+        if (size_at(condition, dimensions) < 0)
+            continue;
+        *first = count++ ? *first : *value;
+        *last = *value;
+    }
+    return count && count == *last - *first + 1;
+}
+
 bool sizes_require(Graph *graph, const Index *condition, const char *message) {
     list_push(graph->pool->arena, &graph->requirements, (Requirement){condition, message});
     int64_t found[MAX_DIMENSIONS];
@@ -83,6 +140,7 @@ bool sizes_require(Graph *graph, const Index *condition, const char *message) {
     for (int i = 0; i < RESTARTS; i++) {
         if (meet_all(graph, found)) {
             memcpy(graph->typical, found, sizeof found);
+            list_push(graph->pool->arena, &graph->proved, condition);
             return true;
         }
         draw(graph, &random, found);

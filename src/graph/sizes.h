@@ -13,6 +13,14 @@ void sizes_allow(const Graph *graph, int64_t *dimensions);
 // Allowed values. Small ones are as likely as large ones, and the ends of the ranges are favoured.
 void sizes_random(const Graph *graph, Random *random, int64_t *dimensions);
 
+// Whether a condition holds at all allowed sizes. False may also mean that they are too many to
+// try.
+bool sizes_prove(Graph *graph, const Index *condition);
+
+// Whether a condition is on this dimension alone, and holds from `first` to `last` and nowhere
+// else.
+bool sizes_interval(const Index *condition, const Index *dimension, int64_t *first, int64_t *last);
+
 // Adds a requirement, unless no sizes can be found that meet it along with the others.
 bool sizes_require(Graph *graph, const Index *condition, const char *message);
 

@@ -46,7 +46,7 @@ static Tensor *cached_heads(Node *node, int i, const Tensor *queries) {
     node_typed_output(node, i, x, node->inputs.at[i].type);
     int64_t heads = size_of(node, x, HEAD), wanted = size_of(node, queries, HEAD);
     require(node,
-            x->shape.at[BATCH] == queries->shape.at[BATCH] && heads && wanted &&
+            assume_equal(node, x->shape.at[BATCH], queries->shape.at[BATCH]) && heads && wanted &&
                 wanted % heads == 0,
             "input %d does not match the queries' batch and heads", i);
     if (heads == wanted)
@@ -67,7 +67,7 @@ static Tensor *mask_bias(Node *node, Tensor *mask, const Tensor *scores) {
     Pool *pool = node->pool;
     require_rank(node, mask, 1, 4);
     int last = rank_of(mask) - 1;
-    require(node, size_of(node, mask, last) <= size_of(node, scores, 3),
+    require(node, assume_at_most(node, mask->shape.at[last], scores->shape.at[3]),
             "the mask is longer than the keys");
     Indices shape = replaced(&mask->shape, last, scores->shape.at[3]);
     Indices axes = build_axes(node, &shape);
@@ -170,7 +170,7 @@ static Tensor *angle_table(Node *node, int i, const Tensor *pairs) {
         table = build_gather(node, table, node_index_input(node, 3), 0);
     }
     require_rank(node, table, 3, 3);
-    require(node, table->shape.at[2] == pairs->shape.at[FEATURE],
+    require(node, assume_equal(node, table->shape.at[2], pairs->shape.at[FEATURE]),
             "input %d must have one entry for each rotated pair", i);
     table = build_unsqueeze(node, table, HEAD);
     require_broadcast(node, table, &pairs->shape);

@@ -8,7 +8,7 @@ void require_valid_shape(Node *node, const Indices *shape) {
     int64_t elements = 1;
     for (int i = 0; i < shape->count; i++) {
         int64_t size = max_of(shape->at[i]->max, 1);
-        require(node, shape->at[i]->min >= 0, "the shape %s has a negative size",
+        require(node, assume_at_least(node, shape->at[i], 0), "the shape %s has a negative size",
                 node_shape_text(node, shape));
         require(node, size <= MAX_ELEMENTS / elements, "the shape %s is too large",
                 node_shape_text(node, shape));
@@ -32,10 +32,15 @@ static bool spans_nothing(const Indices *axes) {
     return false;
 }
 
-static Tensor *add_stage(Node *node, Stage *stage) {
+Tensor *build_verbatim(Node *node, Stage *stage) {
     stage->node = node->name;
     stage->operator_name = node->operator_name;
     return graph_add_stage(node->graph, stage);
+}
+
+static Tensor *add_stage(Node *node, Stage *stage) {
+    Tensor *table = symbolic_reduce(node, stage);
+    return table ? table : build_verbatim(node, stage);
 }
 
 Tensor *build_constant(Node *node, Type type, const Indices *shape, const void *data) {
@@ -93,30 +98,41 @@ Tensor *build_filled(Node *node, const Indices *shape, const Expr *value) {
     return build_stage(node, &axes, value);
 }
 
+// A size that can be more than 1 is never stretched: it must be the other, which run time checks.
+static bool stretches(Node *node, const Index *size, const Index *to) {
+    return size == to ||
+           (size->max == 1 ? assume_at_least(node, size, 1) : assume_equal(node, size, to));
+}
+
 Indices broadcast_shapes(Node *node, const Indices *a, const Indices *b) {
     const Indices *shorter = a->count < b->count ? a : b;
     Indices shape = shorter == a ? *b : *a;
     for (int i = 0; i < shorter->count; i++) {
-        const Index **size = &shape.at[shape.count - shorter->count + i];
-        if (index_is(*size, 1))
-            *size = shorter->at[i];
-        require(node, shorter->at[i] == *size || index_is(shorter->at[i], 1),
+        const Index **size = &shape.at[shape.count - shorter->count + i], *other = shorter->at[i];
+        // Of two sizes that must be equal, the simpler one goes on.
+        bool is_replaced = index_is(*size, 1) ||
+                           (other->max != 1 && ((*size)->max == 1 || other->size < (*size)->size));
+        require(node, is_replaced ? stretches(node, *size, other) : stretches(node, other, *size),
                 "the shapes %s and %s do not broadcast", node_shape_text(node, a),
                 node_shape_text(node, b));
+        *size = is_replaced ? other : *size;
     }
     return shape;
 }
 
 void require_broadcast(Node *node, const Tensor *tensor, const Indices *shape) {
-    Indices joint = broadcast_shapes(node, &tensor->shape, shape);
-    require(node, indices_equal(&joint, shape), "'%s' of shape %s does not broadcast to %s",
-            tensor->name, node_shape_text(node, &tensor->shape), node_shape_text(node, shape));
+    int extra = (int)shape->count - rank_of(tensor);
+    bool fits = extra >= 0;
+    for (int i = 0; fits && i < rank_of(tensor); i++)
+        fits = stretches(node, tensor->shape.at[i], shape->at[extra + i]);
+    require(node, fits, "'%s' of shape %s does not broadcast to %s", tensor->name,
+            node_shape_text(node, &tensor->shape), node_shape_text(node, shape));
 }
 
 const Expr *load_broadcast(Node *node, Tensor *tensor, const Indices *position) {
     Indices own = range_of(position, (int)position->count - rank_of(tensor), (int)position->count);
     for (int i = 0; i < own.count; i++)
-        if (index_is(tensor->shape.at[i], 1))
+        if (tensor->shape.at[i]->max == 1)
             own.at[i] = fixed(node, 0);
     return load(node, tensor, &own);
 }
@@ -126,7 +142,8 @@ const Expr *load_scalar(Node *node, Tensor *tensor) {
 }
 
 const Expr *lookup_signed(Node *node, const Index *axis, const Expr *value, const Expr *body) {
-    require(node, !index_is(axis->extent, 0), "it indexes an axis that has no elements");
+    require(node, assume_at_least(node, axis->extent, 1),
+            "it indexes an axis that has no elements");
     value = cast(node, TYPE_I64, value);
     const Expr *from_end = binary(node, OP_ADD, value, expr_index(node->pool, axis->extent));
     return expr_lookup(node->pool, axis, choose(node, with(node, OP_LT, value, 0), from_end, value),

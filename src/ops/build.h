@@ -1,13 +1,16 @@
 // The steps that operators are made of. Each adds at most a few stages, checks its operands, and
-// returns the tensor it defines. An empty result is a constant, so no stage has an empty axis.
+// returns the tensor it defines. An empty result is a constant, so an axis is empty only at some
+// values of run-time dimensions.
 #pragma once
 
 #include "ops/formula.h"
+#include "ops/sizes.h"
 
 // Stages written out (build.c).
 void require_valid_shape(Node *node, const Indices *shape);
 Indices build_axes(Node *node, const Indices *shape);
 Tensor *build_stage(Node *node, const Indices *axes, const Expr *body);
+Tensor *build_verbatim(Node *node, Stage *stage); // with no arithmetic on sizes worked out
 Tensor *build_reduction(Node *node, const Indices *axes, Op op, const Indices *over,
                         const Expr *term);
 
@@ -47,6 +50,8 @@ Tensor *build_reshape(Node *node, Tensor *x, const Indices *shape);
 Tensor *build_transpose(Node *node, Tensor *x, const int64_t *order);
 Tensor *build_expand(Node *node, Tensor *x, const Indices *shape);
 Tensor *build_slice(Node *node, Tensor *x, int axis, int64_t start, int64_t count, int64_t step);
+Tensor *build_range(Node *node, Tensor *x, int axis, const Index *start, const Index *count,
+                    int64_t step);                               // the same on sizes
 Tensor *build_take(Node *node, Tensor *x, int axis, int64_t at); // drops the axis
 Tensor *build_unsqueeze(Node *node, Tensor *x, int axis);
 Tensor *build_concat(Node *node, Tensor **parts, int count, int axis);

@@ -46,7 +46,7 @@ static void define_constant_of_shape(Node *node) {
                       value ? value->tensor.type : TYPE_F32);
 }
 
-static double range_length(Node *node, Tensor *start, Tensor *limit, Tensor *delta) {
+static double count_steps(Node *node, Tensor *start, Tensor *limit, Tensor *delta) {
     require(node, node_real(node, delta) != 0, "its step is zero");
     if (type_is_float(start->type))
         return ceil((node_real(node, limit) - node_real(node, start)) / node_real(node, delta));
@@ -59,16 +59,35 @@ static double range_length(Node *node, Tensor *start, Tensor *limit, Tensor *del
     return (double)steps + 1;
 }
 
+static const Index *range_length(Node *node, Tensor *start, Tensor *limit, Tensor *delta) {
+    if (!start->follows && !limit->follows) {
+        double length = count_steps(node, start, limit, delta);
+        require(node, length <= (double)MAX_ELEMENTS, "the range is too long");
+        return fixed(node, (int64_t)fmax(length, 0));
+    }
+    const Index *ends[2];
+    for (int i = 0; i < 2; i++) {
+        Tensor *end = node_scalar_input(node, i);
+        if (!end->follows)
+            node_elements(node, end); // so that a refusal names the inputs that decide it
+        ends[i] = symbolic_index(node, load_scalar(node, end));
+    }
+    double step = node_real(node, delta);
+    if (!ends[0] || !ends[1] || step != floor(step) || step == 0 ||
+        fabs(step) > (double)MAX_ELEMENTS)
+        node_refuse_unfixed(node, start->follows | limit->follows,
+                            "a range that depends on a dimension must be of whole numbers");
+    const Index *span = index_sub(node->pool, ends[step > 0], ends[step < 0]);
+    return index_over_up(node->pool, size_max(node, span, fixed(node, 0)), (int64_t)fabs(step));
+}
+
 static void define_range(Node *node) {
     Tensor *start = node_numeric_input(node, 0), *limit = node_input(node, 1);
     Tensor *delta = node_input(node, 2);
     require_type(node, limit, start->type);
     require_type(node, delta, start->type);
     node_type(node, "stash_type", TYPE_F32); // half types are computed in float32 anyway
-    double length = range_length(node, start, limit, delta);
-    require(node, length <= (double)MAX_ELEMENTS, "the range is too long");
-
-    Indices axes = build_axes(node, &INDICES(fixed(node, (int64_t)fmax(length, 0))));
+    Indices axes = build_axes(node, &INDICES(range_length(node, start, limit, delta)));
     const Expr *steps = cast(node, start->type, expr_index(node->pool, axes.at[0]));
     const Expr *distance = binary(node, OP_MUL, steps, load_scalar(node, delta));
     node_output(node, 0,

@@ -36,7 +36,7 @@ static int64_t read_groups(Node *node, const Tensor *weights) {
 
 static void require_channels(Node *node, const Tensor *x, const Tensor *weights, int64_t channels) {
     require_type(node, weights, x->type);
-    require(node, size_of(node, x, 1) == channels,
+    require(node, assume_equal(node, x->shape.at[1], fixed(node, channels)),
             "the input has shape %s, but the weights need %" PRId64 " channels",
             node_shape_text(node, &x->shape), channels);
 }
@@ -60,24 +60,27 @@ static void define_conv(Node *node) {
 
 // Sets the output's sizes, and how much is cut from the start of the full result.
 static void size_transposed(Node *node, Window *window) {
+    Pool *pool = node->pool;
     int64_t extra[MAX_RANK];
     window_numbers(node, "output_padding", window->rank, 0, extra);
     Integers sizes = node_ints(node, "output_shape");
     require(node, !sizes.count || sizes.count == window->rank || sizes.count == window->rank + 2,
             "'output_shape' has %d entries, but needs %d", sizes.count, window->rank);
     for (int i = 0; i < window->rank; i++) {
-        int64_t input = node_fixed(node, window->input.at[i]), stride = window->stride[i];
-        int64_t full = (input - 1) * stride + window_span(window, i) + extra[i];
-        int64_t size =
-            full - node_fixed(node, window->before.at[i]) - node_fixed(node, window->after.at[i]);
+        const Index *stretched = index_times(pool, window->input.at[i], window->stride[i]);
+        const Index *full =
+            index_plus(pool, stretched, window_span(window, i) - window->stride[i] + extra[i]);
+        const Index *size =
+            index_sub(pool, full, index_add(pool, window->before.at[i], window->after.at[i]));
         if (sizes.count || window->auto_pad >= AUTO_PAD_UPPER) {
-            size = sizes.count ? sizes.at[sizes.count - window->rank + i] : input * stride;
-            require(node, size >= 0 && size <= MAX_ELEMENTS, "an output size is out of range");
-            int64_t total = max_of(full - size, 0);
+            int64_t given = sizes.count ? sizes.at[sizes.count - window->rank + i] : 0;
+            require(node, given >= 0 && given <= MAX_ELEMENTS, "an output size is out of range");
+            size = sizes.count ? fixed(node, given) : stretched;
+            int64_t total = max_of(node_fixed(node, index_sub(pool, full, size)), 0);
             bool is_upper = window->auto_pad == AUTO_PAD_UPPER;
             window->before.at[i] = fixed(node, is_upper ? total / 2 : total - total / 2);
         }
-        indices_push(&window->output, fixed(node, size));
+        indices_push(&window->output, size);
     }
 }
 
@@ -87,11 +90,11 @@ static Window phase_window(Node *node, const Window *window) {
     Window phases = *window;
     for (int i = 0; i < window->rank; i++) {
         int64_t stride = window->stride[i], cut = node_fixed(node, window->before.at[i]);
-        int64_t end = ceil_div(cut + node_fixed(node, window->output.at[i]), stride);
         phases.kernel[i] = ceil_div(window_span(window, i), stride);
         phases.stride[i] = phases.dilation[i] = 1;
         phases.before.at[i] = fixed(node, phases.kernel[i] - 1 - cut / stride);
-        phases.output.at[i] = fixed(node, end - cut / stride);
+        phases.output.at[i] = index_over_up(
+            node->pool, index_plus(node->pool, window->output.at[i], cut % stride), stride);
     }
     return phases;
 }

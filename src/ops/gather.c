@@ -1,30 +1,60 @@
 // Operators whose positions come from data. One that is out of range fails the inference.
+#include "base/number.h"
 #include "ops/build.h"
 #include "ops/families.h"
 
 #include <inttypes.h>
 
-// Whether constant `indices` into an axis of `size` are first, first + step, ...
-static bool find_progression(Node *node, Tensor *indices, int64_t size, int64_t *first,
-                             int64_t *step) {
+// The position in an axis of `size` that constant `indices` give at `which`, if they are evenly
+// spaced. Otherwise NULL.
+static const Index *find_progression(Node *node, Tensor *indices, const Indices *which,
+                                     const Index *size) {
     if (!indices->is_constant || tensor_elements(indices) > MAX_TABLE)
-        return false;
+        return NULL;
     const void *data = node_elements(node, indices);
+    int64_t count = tensor_elements(indices), first = 0, step = 0, negatives = 0, needed = 0;
     bool is_regular = true;
-    *first = *step = 0;
-    for (int64_t i = 0, count = tensor_elements(indices), previous = 0; i < count; i++) {
+    for (int64_t i = 0, previous = 0; i < count; i++) {
         int64_t at = scalar_read(indices->type, data, i).i;
-        require(node, at >= -size && at < size,
-                "the index %" PRId64 " is out of range for an axis of size %" PRId64, at, size);
-        at += at < 0 ? size : 0;
-        if (i == 0)
-            *first = at;
-        if (i == 1)
-            *step = at - previous;
-        is_regular &= i == 0 || at - previous == *step;
+        require(node, at >= -size->max && at < size->max,
+                "the index %" PRId64 " is out of range for an axis of size %s", at,
+                node_size_text(node, size));
+        needed = max_of(needed, at < 0 ? -at : at + 1);
+        negatives += at < 0;
+        at += at < 0 ? size->max : 0;
+        first = i == 0 ? at : first;
+        step = i == 1 ? at - previous : step;
+        is_regular &= i == 0 || at - previous == step;
         previous = at;
     }
-    return is_regular;
+    require(node, assume_at_least(node, size, needed), "an index is out of range");
+    if (!is_regular || (size->slots && negatives && negatives < count))
+        return NULL;
+    Pool *pool = node->pool;
+    const Index *start = negatives ? index_plus(pool, size, first - size->max) : fixed(node, first);
+    return index_add(pool, index_times(pool, indices_flatten(pool, which, &indices->shape), step),
+                     start);
+}
+
+// The same for indices that count up from a size, as the positions of a decoder's tokens do.
+static const Index *find_ascent(Node *node, Tensor *indices, const Indices *which,
+                                const Index *size) {
+    Pool *pool = node->pool;
+    const Index *at = symbolic_index(node, load(node, indices, which)), *last = at;
+    if (!at || !index_always(at))
+        return NULL;
+    for (int i = 0; i < which->count; i++) {
+        const Index *slope = index_slope(pool, at, which->at[i]);
+        if (!slope || !index_is_size(slope) || slope->min < 0)
+            return NULL;
+        last = index_replace(pool, last, which->at[i], index_plus(pool, which->at[i]->extent, -1));
+    }
+    // Where there are no indices, `last` means nothing.
+    const Index *end = index_plus(pool, last, 1);
+    if (indices_product(pool, &indices->shape)->min == 0)
+        return size_proves(node, index_sub(pool, size, end)) ? at : NULL;
+    require(node, assume_at_most(node, end, size), "an index is out of range");
+    return at;
 }
 
 Tensor *build_gather(Node *node, Tensor *data, Tensor *indices, int axis) {
@@ -37,13 +67,11 @@ Tensor *build_gather(Node *node, Tensor *data, Tensor *indices, int axis) {
     if (is_empty(indices))
         return build_stage(node, &axes, expr_number(pool, data->type, 0));
 
-    int64_t first, step;
-    bool is_view = find_progression(node, indices, size_of(node, data, axis), &first, &step);
-    const Index *at = index_axis(pool, "g", data->shape.at[axis]);
-    if (is_view) {
-        const Index *rank = indices_flatten(pool, &which, &indices->shape);
-        at = index_plus(pool, index_times(pool, rank, step), first);
-    }
+    const Index *size = data->shape.at[axis];
+    const Index *at =
+        (indices->follows ? find_ascent : find_progression)(node, indices, &which, size);
+    bool is_view = at != NULL;
+    at = is_view ? at : index_axis(pool, "g", size);
     Indices position = range_of(&axes, 0, axis);
     indices_push(&position, at);
     append_range(&position, &axes, end, (int)axes.count);
@@ -92,7 +120,7 @@ static Addressing address_elements(Node *node, Tensor *data, Tensor *indices, in
             look_up_next(node, &way, data->shape.at[i], load(node, indices, &way.axes));
             continue;
         }
-        require(node, size_of(node, indices, i) <= size_of(node, data, i),
+        require(node, assume_at_most(node, indices->shape.at[i], data->shape.at[i]),
                 "the indices are larger than the data along axis %d", i);
         indices_push(&way.position, way.axes.at[i]);
     }
@@ -107,7 +135,8 @@ static Addressing address_tuples(Node *node, Tensor *data, Tensor *indices, int6
             "indices of shape %s do not fit data of shape %s",
             node_shape_text(node, &indices->shape), node_shape_text(node, &data->shape));
     for (int i = 0; i < batch; i++)
-        require(node, indices->shape.at[i] == data->shape.at[i], "batch dimension %d differs", i);
+        require(node, assume_equal(node, indices->shape.at[i], data->shape.at[i]),
+                "batch dimension %d differs", i);
 
     Indices shape = range_of(&indices->shape, 0, outer);
     append_range(&shape, &data->shape, (int)(batch + length), rank_of(data));
@@ -240,9 +269,19 @@ static Tensor *nonzero_offsets(Node *node, Tensor *x) {
     return build_constant(node, TYPE_I64, &INDICES(fixed(node, count)), offsets);
 }
 
+static bool is_filled_with_ones(const Tensor *x) {
+    const Expr *body = x->definition ? x->definition->body : NULL;
+    return body && !x->definition->is_serial && expr_is_number(body, 1);
+}
+
 static void define_nonzero(Node *node) {
     Tensor *x = node_input(node, 0), *rows[MAX_RANK];
     require_rank(node, x, 1, MAX_RANK);
+    if (x->follows && rank_of(x) == 1 && is_filled_with_ones(x)) { // a range, before opset 11
+        Indices axes = build_axes(node, &INDICES(fixed(node, 1), x->shape.at[0]));
+        node_output(node, 0, build_stage(node, &axes, expr_index(node->pool, axes.at[1])));
+        return;
+    }
     Tensor *rest = build_unsqueeze(node, nonzero_offsets(node, x), 0);
     for (int i = rank_of(x) - 1; i >= 0; i--) {
         rows[i] = build_with(node, OP_REM, rest, (double)size_of(node, x, i));

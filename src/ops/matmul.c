@@ -12,7 +12,7 @@ Tensor *build_matmul(Node *node, Tensor *a, Tensor *b) {
     require_rank(node, b, 1, MAX_RANK);
     bool has_rows = rank_of(a) > 1, has_columns = rank_of(b) > 1;
     const Index *depth = a->shape.at[rank_of(a) - 1];
-    require(node, depth == b->shape.at[rank_of(b) - 1 - has_columns],
+    require(node, assume_equal(node, depth, b->shape.at[rank_of(b) - 1 - has_columns]),
             "the shapes %s and %s cannot be multiplied", node_shape_text(node, &a->shape),
             node_shape_text(node, &b->shape));
 

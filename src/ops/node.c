@@ -1,5 +1,7 @@
 #include "ops/node.h"
 
+#include "ops/sizes.h"
+
 #include <inttypes.h>
 #include <string.h>
 
@@ -13,9 +15,23 @@ void node_refuse(Node *node, const char *format, ...) {
     longjmp(node->refusal, 1);
 }
 
+void node_refuse_unfixed(Node *node, uint32_t slots, const char *format, ...) {
+    Text text = {.arena = node->pool->arena};
+    va_list arguments;
+    va_start(arguments, format);
+    text_vformat(&text, format, arguments);
+    va_end(arguments);
+    text_add(&text, "; compile for one size with");
+    list_each (dimension, node->graph->dimensions)
+        if (slots & (*dimension)->slots)
+            text_format(&text, " --dim %s=SIZE", (*dimension)->name);
+    node_refuse(node, "%s", text_string(&text));
+}
+
 int64_t node_fixed(Node *node, const Index *size) {
-    require(node, size->min == size->max,
-            "it cannot take a size that is left to run time; fix it with --dim NAME=SIZE");
+    if (size->min != size->max)
+        node_refuse_unfixed(node, size->slots, "the size %s must be known at compile time",
+                            node_size_text(node, size));
     return size->min;
 }
 
@@ -60,9 +76,12 @@ Tensor *node_index_input(Node *node, int i) {
     return input_of_kind(node, i, is_index, "int32 or int64");
 }
 
-static void require_scalar(Node *node, const Tensor *tensor) {
-    require(node, tensor_elements(tensor) == 1, "'%s' has shape %s, but must have one element",
-            tensor->name, node_shape_text(node, &tensor->shape));
+void require_scalar(Node *node, const Tensor *tensor) {
+    require(node,
+            tensor_elements(tensor) == 1 &&
+                assume_at_least(node, indices_product(node->pool, &tensor->shape), 1),
+            "'%s' has shape %s, but must have one element", tensor->name,
+            node_shape_text(node, &tensor->shape));
 }
 
 Tensor *node_scalar_input(Node *node, int i) {
@@ -173,6 +192,9 @@ int node_choice(Node *node, const char *name, const char *choices) {
 const void *node_elements(Node *node, Tensor *tensor) {
     if (!tensor || is_empty(tensor))
         return NULL;
+    if (tensor->follows)
+        node_refuse_unfixed(node, tensor->follows,
+                            "the value of '%s' must be known at compile time", tensor->name);
     if (!tensor->is_constant) {
         node->undecided = tensor;
         node_refuse(node, "the value of '%s' must be known at compile time", tensor->name);
@@ -214,16 +236,6 @@ double node_real(Node *node, Tensor *tensor) {
     return node_reals(node, tensor).at[0];
 }
 
-Indices node_sizes(Node *node, Tensor *tensor) {
-    Integers sizes = node_integers(node, tensor);
-    require(node, sizes.count <= MAX_RANK, "'%s' gives %d dimensions; the limit is %d",
-            tensor->name, sizes.count, MAX_RANK);
-    for (int i = 0; i < sizes.count; i++)
-        require(node, sizes.at[i] >= -MAX_ELEMENTS && sizes.at[i] <= MAX_ELEMENTS,
-                "the size %" PRId64 " in '%s' is too large", sizes.at[i], tensor->name);
-    return indices_of_numbers(node->pool, sizes.at, sizes.count);
-}
-
 Integers node_moved_ints(Node *node, const char *name, int i, int since) {
     if (node->opset >= since)
         return node_integers(node, node_optional(node, i));
@@ -256,6 +268,12 @@ Integers node_axes_or_all(Node *node, Integers axes, int rank) {
     return (Integers){list, count};
 }
 
+const char *node_size_text(Node *node, const Index *size) {
+    Text text = {.arena = node->pool->arena};
+    index_print(&text, size);
+    return text_string(&text);
+}
+
 const char *node_shape_text(Node *node, const Indices *shape) {
     Text text = {.arena = node->pool->arena};
     indices_print(&text, shape);
@@ -271,8 +289,11 @@ void require_rank(Node *node, const Tensor *tensor, int least, int most) {
 }
 
 void require_shape(Node *node, const Tensor *tensor, const Indices *shape) {
-    require(node, indices_equal(&tensor->shape, shape), "'%s' has shape %s, but must have %s",
-            tensor->name, node_shape_text(node, &tensor->shape), node_shape_text(node, shape));
+    bool is_same = tensor->shape.count == shape->count;
+    for (int i = 0; is_same && i < shape->count; i++)
+        is_same = assume_equal(node, tensor->shape.at[i], shape->at[i]);
+    require(node, is_same, "'%s' has shape %s, but must have %s", tensor->name,
+            node_shape_text(node, &tensor->shape), node_shape_text(node, shape));
 }
 
 void require_type(Node *node, const Tensor *tensor, Type type) {

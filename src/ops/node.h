@@ -9,6 +9,10 @@
 _Noreturn void node_refuse(Node *node, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
+// The same with advice to fix the run-time dimensions that have a bit in `slots`.
+_Noreturn void node_refuse_unfixed(Node *node, uint32_t slots, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
 #define require(node, condition, ...) ((condition) ? (void)0 : node_refuse(node, __VA_ARGS__))
 
 typedef struct {
@@ -83,7 +87,6 @@ Integers node_integers(Node *node, Tensor *tensor);
 int64_t node_integer(Node *node, Tensor *tensor);
 Reals node_reals(Node *node, Tensor *tensor);
 double node_real(Node *node, Tensor *tensor);
-Indices node_sizes(Node *node, Tensor *tensor); // for shape rules; they may be negative
 
 // What was the attribute `name` before opset `since`, and is input `i` from then on.
 Integers node_moved_ints(Node *node, const char *name, int i, int since);
@@ -93,7 +96,9 @@ int node_axis(Node *node, int64_t axis, int rank);
 AxisSet node_axes(Node *node, Integers axes, int rank);         // none may repeat
 Integers node_axes_or_all(Node *node, Integers axes, int rank); // in order, not negative
 
+const char *node_size_text(Node *node, const Index *size);
 const char *node_shape_text(Node *node, const Indices *shape);
+void require_scalar(Node *node, const Tensor *tensor);
 void require_rank(Node *node, const Tensor *tensor, int least, int most);
 void require_shape(Node *node, const Tensor *tensor, const Indices *shape);
 void require_type(Node *node, const Tensor *tensor, Type type);

@@ -92,13 +92,17 @@ static Tensor *window_counts(Node *node, Type type, Window window, bool with_pad
 
 // ONNX's reference divides such a window by all its taps, and ONNX Runtime does not. Without
 // dilation PyTorch sides with ONNX Runtime; with it nothing says which the model's author meant.
-static bool has_disputed_count(const Window *window) {
+static bool has_disputed_count(Node *node, const Window *window) {
+    Pool *pool = node->pool;
     bool is_dilated = false, overhangs = false;
     for (int i = 0; i < window->rank; i++) {
-        int64_t end = (window->output.at[i]->max - 1) * window->stride[i] + window_span(window, i);
+        const Index *end =
+            index_plus(pool, index_times(pool, window->output.at[i], window->stride[i]),
+                       window_span(window, i) - window->stride[i]);
+        const Index *padded = index_add(pool, window->input.at[i],
+                                        index_add(pool, window->before.at[i], window->after.at[i]));
         is_dilated |= window->dilation[i] > 1;
-        overhangs |=
-            end > window->before.at[i]->min + window->input.at[i]->min + window->after.at[i]->min;
+        overhangs |= !size_proves(node, index_sub(pool, padded, end));
     }
     return is_dilated && overhangs;
 }
@@ -107,7 +111,7 @@ static void define_average_pool(Node *node) {
     Tensor *x = node_float_input(node, 0);
     Window window = read_window(node, x);
     bool with_padding = node_flag(node, "count_include_pad", false);
-    require(node, !with_padding || !has_disputed_count(&window),
+    require(node, !with_padding || !has_disputed_count(node, &window),
             "'count_include_pad' is not supported where 'ceil_mode' adds a dilated window: "
             "runtimes disagree on its divisor");
     Tensor *counts = window_counts(node, x->type, window, with_padding);

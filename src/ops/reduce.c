@@ -92,7 +92,8 @@ static void define_arg(Node *node) {
     int axis = node_axis(node, node_int(node, "axis", 0), rank_of(x));
     Tensor *found = build_arg_extreme(node, node->row->op, x, axis,
                                       node_flag(node, "select_last_index", false));
-    require(node, !is_empty(x) || is_empty(found), "the axis has no elements");
+    require(node, is_empty(found) || assume_at_least(node, x->shape.at[axis], 1),
+            "the axis has no elements");
     node_output(node, 0,
                 node_flag(node, "keepdims", true) ? found : build_take(node, found, axis, 0));
 }

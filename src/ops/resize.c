@@ -1,5 +1,5 @@
-// Resizing, one axis at a time. Which elements to mix, and by how much, is worked out here and
-// kept in small constant tables.
+// Resizing, one axis at a time. Which elements to mix, and by how much, is kept in small tables,
+// which are constants unless the axis is left to run time.
 #include "base/number.h"
 #include "ops/build.h"
 #include "ops/families.h"
@@ -31,135 +31,187 @@ typedef struct {
 // Coordinates are float32, as in ONNX Runtime and PyTorch: the choice of a nearest element and the
 // output's size both depend on how they round.
 typedef struct {
-    int64_t from, to;
-    float scale, crop_start, crop_end;
+    const Index *from, *to;
+    const Expr *scale;
+    float crop_start, crop_end;
 } Stretch;
 
-static float source_of(const Method *method, const Stretch *axis, int64_t index) {
-    float x = (float)index, from = (float)axis->from, to = (float)axis->to, scale = axis->scale;
+static const Expr *real_of(Node *node, const Index *index) {
+    return cast(node, TYPE_F32, expr_index(node->pool, index));
+}
+
+static const Expr *source_of(Node *node, const Method *method, const Stretch *axis,
+                             const Index *index) {
+    const Expr *x = real_of(node, index), *from = real_of(node, axis->from),
+               *to = real_of(node, axis->to);
+    const Expr *centre = binary(node, OP_DIV, with(node, OP_ADD, x, 0.5), axis->scale);
+    const Expr *last = with(node, OP_SUB, from, 1), *steps = with(node, OP_SUB, to, 1);
+    const Expr *source = with(node, OP_SUB, centre, 0.5), *lone = number(node, x, 0);
     switch (method->transform) {
-    case HALF_PIXEL_SYMMETRIC:
-        return from / 2 * (1 - to / (scale * from)) + (x + 0.5F) / scale - 0.5F;
-    case PYTORCH_HALF_PIXEL: return axis->to > 1 ? (x + 0.5F) / scale - 0.5F : 0;
-    case ALIGN_CORNERS: return axis->to > 1 ? x * (from - 1) / (to - 1) : 0;
-    case ASYMMETRIC: return x / scale;
-    case TF_HALF_PIXEL: return (x + 0.5F) / scale;
+    case HALF_PIXEL: return source;
+    case ASYMMETRIC: return binary(node, OP_DIV, x, axis->scale);
+    case TF_HALF_PIXEL: return centre;
+    case HALF_PIXEL_SYMMETRIC: {
+        const Expr *share = binary(node, OP_DIV, to, binary(node, OP_MUL, axis->scale, from));
+        const Expr *shift = binary(node, OP_MUL, with(node, OP_DIV, from, 2),
+                                   binary(node, OP_SUB, number(node, x, 1), share));
+        return with(node, OP_SUB, binary(node, OP_ADD, shift, centre), 0.5);
+    }
+    case PYTORCH_HALF_PIXEL: break;
+    case ALIGN_CORNERS: source = binary(node, OP_DIV, binary(node, OP_MUL, x, last), steps); break;
     case TF_CROP:
-        if (axis->to == 1)
-            return 0.5F * (axis->crop_start + axis->crop_end) * (from - 1);
-        return axis->crop_start * (from - 1) +
-               x * (axis->crop_end - axis->crop_start) * (from - 1) / (to - 1);
-    default: return (x + 0.5F) / scale - 0.5F;
+        x = binary(node, OP_MUL, with(node, OP_MUL, x, axis->crop_end - axis->crop_start), last);
+        source = binary(node, OP_ADD, with(node, OP_MUL, last, axis->crop_start),
+                        binary(node, OP_DIV, x, steps));
+        lone = with(node, OP_MUL, last, 0.5F * (axis->crop_start + axis->crop_end));
     }
+    return expr_guard(node->pool, index_plus(node->pool, axis->to, -2), source, lone);
 }
 
-static int64_t clamped_index(double index, int64_t size) {
-    return (int64_t)fmin(fmax(index, 0), (double)size - 1);
+// The float64 coordinate in the input of each element of the output.
+static Tensor *source_table(Node *node, const Method *method, const Stretch *axis) {
+    Indices axes = build_axes(node, &INDICES(axis->to));
+    return build_stage(node, &axes,
+                       cast(node, TYPE_F64, source_of(node, method, axis, axes.at[0])));
 }
 
-static int64_t nearest_to(const Method *method, const Stretch *axis, int64_t index) {
-    double x = source_of(method, axis, index);
+static const Expr *clamped(Node *node, const Expr *at, const Index *size) {
+    const Expr *last =
+        cast(node, at->type, expr_index(node->pool, index_plus(node->pool, size, -1)));
+    return binary(node, OP_MIN, with(node, OP_MAX, at, 0), last);
+}
+
+static Tensor *nearest_table(Node *node, const Method *method, const Stretch *axis) {
+    Indices axes = build_axes(node, &INDICES(axis->to));
+    const Expr *x = load(node, source_table(node, method, axis), &axes);
+    const Expr *down = unary(node, OP_FLOOR, x), *up = unary(node, OP_CEIL, x);
     switch (method->rounding) {
-    case PREFER_FLOOR: x = ceil(x - 0.5); break;
-    case PREFER_CEIL: x = floor(x + 0.5); break;
-    case FLOOR: x = floor(x); break;
-    case CEIL: x = ceil(x); break;
-    case AWAY_FROM_SCALE: x = axis->scale < 1 ? ceil(x) : floor(x); break;
+    case PREFER_FLOOR: x = unary(node, OP_CEIL, with(node, OP_SUB, x, 0.5)); break;
+    case PREFER_CEIL: x = unary(node, OP_FLOOR, with(node, OP_ADD, x, 0.5)); break;
+    case FLOOR: x = down; break;
+    case CEIL: x = up; break;
+    case AWAY_FROM_SCALE: x = choose(node, with(node, OP_LT, axis->scale, 1), up, down); break;
     }
-    return clamped_index(x, axis->from);
+    return build_stage(node, &axes, cast(node, TYPE_I64, clamped(node, x, axis->from)));
+}
+
+// How often each element is repeated, if that is all that happens; else 0. With a whole scale and a
+// transform that does not look at the sizes, the largest size speaks for all.
+static int64_t count_repeats(Node *node, const Method *method, Stretch axis) {
+    int64_t repeats = max_of(axis.to->max / axis.from->max, 1);
+    if ((axis.from->slots || axis.to->slots) &&
+        (axis.to != index_times(node->pool, axis.from, repeats) ||
+         !expr_is_number(axis.scale, (double)repeats) || method->transform == ALIGN_CORNERS ||
+         method->transform == TF_CROP))
+        return 0;
+    axis.from = fixed(node, axis.from->max);
+    axis.to = fixed(node, axis.to->max);
+    Integers sources = node_integers(node, nearest_table(node, method, &axis));
+    for (int i = 0; i < sources.count; i++)
+        if (sources.at[i] != i / repeats)
+            return 0;
+    return repeats;
 }
 
 static Tensor *resize_nearest(Node *node, Tensor *x, int axis, const Method *method,
                               const Stretch *stretch) {
-    int64_t *sources = arena_array(node->pool->arena, int64_t, stretch->to);
-    int64_t repeats = max_of(stretch->to / stretch->from, 1);
-    bool only_repeats = true;
-    for (int64_t i = 0; i < stretch->to; i++) {
-        sources[i] = nearest_to(method, stretch, i);
-        only_repeats &= sources[i] == i / repeats;
-    }
-    const Index *size = fixed(node, stretch->to);
-    if (!only_repeats)
-        return build_gather(node, x, build_constant(node, TYPE_I64, &INDICES(size), sources), axis);
-    Indices shape = replaced(&x->shape, axis, size);
+    int64_t repeats = count_repeats(node, method, *stretch);
+    if (!repeats)
+        return build_gather(node, x, nearest_table(node, method, stretch), axis);
+    Indices shape = replaced(&x->shape, axis, stretch->to);
     Indices axes = build_axes(node, &shape);
     Indices position = replaced(&axes, axis, index_over(node->pool, axes.at[axis], repeats));
     return build_stage(node, &axes, load(node, x, &position));
 }
 
-static double filter(const Method *method, double distance) {
-    double d = fabs(distance), a = method->cubic_a;
-    if (method->mode == MODE_LINEAR)
-        return fmax(1 - d, 0);
-    if (d <= 1)
-        return ((a + 2) * d - (a + 3)) * d * d + 1;
-    return d < 2 ? a * (((d - 5) * d + 8) * d - 4) : 0;
+// (a * x + b) * x + c
+static const Expr *quadratic(Node *node, const Expr *x, double a, double b, double c) {
+    return with(node, OP_ADD,
+                binary(node, OP_MUL, with(node, OP_ADD, with(node, OP_MUL, x, a), b), x), c);
 }
 
-// One row of the tables. With antialiasing the filter is as much wider as the axis shrinks.
-static void weigh_taps(const Method *method, const Stretch *axis, double centre, double narrowing,
-                       int64_t taps, int64_t *sources, double *weights) {
-    int64_t reach = taps / 2;
-    double first = floor(centre) + 1 - (double)reach, total = 0;
-    for (int64_t t = 0; t < taps; t++) {
-        double at = first + (double)t;
-        sources[t] = clamped_index(at, axis->from);
-        bool is_excluded = method->exclude_outside && (double)sources[t] != at;
-        weights[t] = is_excluded ? 0 : filter(method, (at - centre) * narrowing);
-        total += weights[t];
-    }
-    for (int64_t t = 0; t < taps && total != 0; t++)
-        weights[t] /= total;
+static const Expr *filter(Node *node, const Method *method, const Expr *distance) {
+    const Expr *d = unary(node, OP_ABS, distance);
+    double a = method->cubic_a;
+    if (method->mode == MODE_LINEAR)
+        return with(node, OP_MAX, binary(node, OP_SUB, number(node, d, 1), d), 0);
+    const Expr *near =
+        with(node, OP_ADD, binary(node, OP_MUL, quadratic(node, d, a + 2, -(a + 3), 0), d), 1);
+    const Expr *far =
+        with(node, OP_MUL,
+             with(node, OP_SUB, binary(node, OP_MUL, quadratic(node, d, 1, -5, 8), d), 4), a);
+    return choose(node, with(node, OP_LE, d, 1), near,
+                  choose(node, with(node, OP_LT, d, 2), far, number(node, d, 0)));
+}
+
+static const Expr *one_for_zero(Node *node, const Expr *total) {
+    return choose(node, with(node, OP_EQ, total, 0), number(node, total, 1), total);
+}
+
+// [element of the output, tap]
+typedef struct {
+    Tensor *sources, *weights;
+} Taps;
+
+// With antialiasing the filter is as much wider as the axis shrinks.
+static Taps weigh_taps(Node *node, const Method *method, const Stretch *axis) {
+    if (method->antialias && axis->scale->kind != EXPR_CONSTANT)
+        node_refuse_unfixed(node, axis->from->slots | axis->to->slots,
+                            "'antialias' needs a constant scale");
+    double narrowing = method->antialias ? fmin(axis->scale->value.f, 1) : 1;
+    double reach = ceil((method->mode == MODE_CUBIC ? 2 : 1) / narrowing);
+    require(node, 2 * reach * (double)axis->to->max <= (double)MAX_TABLE,
+            "an axis is too long to resize");
+
+    Indices axes = build_axes(node, &INDICES(axis->to, fixed(node, 2 * (int64_t)reach)));
+    const Expr *centre = load(node, source_table(node, method, axis), &INDICES(axes.at[0]));
+    const Expr *at =
+        binary(node, OP_ADD, with(node, OP_ADD, unary(node, OP_FLOOR, centre), 1 - reach),
+               cast(node, TYPE_F64, expr_index(node->pool, axes.at[1])));
+    const Expr *source = clamped(node, at, axis->from);
+    const Expr *weight =
+        filter(node, method, with(node, OP_MUL, binary(node, OP_SUB, at, centre), narrowing));
+    if (method->exclude_outside)
+        weight = choose(node, binary(node, OP_EQ, source, at), weight, number(node, at, 0));
+    Tensor *weights = build_stage(node, &axes, weight);
+    Tensor *totals =
+        build_map(node, one_for_zero, build_reduce(node, OP_ADD, weights, 1U << 1, true));
+    Taps taps = {.sources = build_stage(node, &axes, cast(node, TYPE_I64, source))};
+    taps.weights = build_binary(node, OP_DIV, weights, totals);
+    return taps;
 }
 
 static Tensor *resize_filtered(Node *node, Tensor *x, int axis, const Method *method,
                                const Stretch *stretch) {
     Pool *pool = node->pool;
-    double narrowing = method->antialias ? fmin(stretch->scale, 1) : 1;
-    int64_t taps = 2 * (int64_t)ceil((method->mode == MODE_CUBIC ? 2 : 1) / narrowing);
-    require(node, taps <= MAX_TABLE / stretch->to, "axis %d is too long to resize", axis);
-    int64_t *sources = arena_array(pool->arena, int64_t, stretch->to * taps);
-    double *weights = arena_array(pool->arena, double, stretch->to *taps);
-    for (int64_t i = 0; i < stretch->to; i++)
-        weigh_taps(method, stretch, source_of(method, stretch, i), narrowing, taps,
-                   sources + i * taps, weights + i * taps);
-    Indices table = INDICES(fixed(node, stretch->to), fixed(node, taps));
-    Tensor *source_table = build_constant(node, TYPE_I64, &table, sources);
-    Tensor *weight_table =
-        build_cast(node, build_constant(node, TYPE_F64, &table, weights), x->type);
-
-    Indices shape = replaced(&x->shape, axis, table.at[0]);
+    Taps taps = weigh_taps(node, method, stretch);
+    Indices shape = replaced(&x->shape, axis, stretch->to);
     Indices axes = build_axes(node, &shape);
-    const Index *tap = index_axis(pool, "k", table.at[1]);
+    const Index *tap = index_axis(pool, "k", taps.sources->shape.at[1]);
     const Index *source = index_axis(pool, "g", x->shape.at[axis]);
     Indices entry = INDICES(axes.at[axis], tap), position = replaced(&axes, axis, source);
-    const Expr *term =
-        binary(node, OP_MUL, load(node, x, &position), load(node, weight_table, &entry));
+    const Expr *term = binary(node, OP_MUL, load(node, x, &position),
+                              load(node, build_cast(node, taps.weights, x->type), &entry));
     return build_reduction(node, &axes, OP_ADD, &INDICES(tap),
-                           expr_lookup(pool, source, load(node, source_table, &entry), term));
+                           expr_lookup(pool, source, load(node, taps.sources, &entry), term));
 }
 
 // Where a crop reaches past the input.
 static Tensor *fill_outside(Node *node, Tensor *y, int axis, const Method *method,
                             const Stretch *stretch) {
-    bool *outside = arena_array(node->pool->arena, bool, stretch->to), is_any = false;
-    for (int64_t i = 0; i < stretch->to; i++) {
-        float x = source_of(method, stretch, i);
-        outside[i] = x < 0 || x > (float)(stretch->from - 1);
-        is_any |= outside[i];
-    }
-    if (!is_any)
-        return y;
-    Tensor *table = build_constant(node, TYPE_BOOL, &INDICES(y->shape.at[axis]), outside);
+    Indices along = build_axes(node, &INDICES(stretch->to));
+    const Expr *x = source_of(node, method, stretch, along.at[0]);
+    Tensor *is_inside =
+        build_stage(node, &along, binary(node, OP_EQ, clamped(node, x, stretch->from), x));
     Indices axes = build_axes(node, &y->shape);
     const Expr *inside = load(node, y, &axes);
     return build_stage(node, &axes,
-                       choose(node, load(node, table, &INDICES(axes.at[axis])),
-                              number(node, inside, method->outside_value), inside));
+                       choose(node, load(node, is_inside, &INDICES(axes.at[axis])), inside,
+                              number(node, inside, method->outside_value)));
 }
 
 static bool changes(const Stretch *axis) {
-    return axis->from != axis->to || axis->scale != 1 || axis->crop_start != 0 ||
+    return axis->from != axis->to || !expr_is_number(axis->scale, 1) || axis->crop_start != 0 ||
            axis->crop_end != 1;
 }
 
@@ -168,15 +220,17 @@ static Tensor *resize(Node *node, Tensor *x, const Method *method, const Stretch
             "interpolating %s is not supported", type_name(x->type));
     Indices shape = x->shape;
     for (int i = 0; i < rank_of(x); i++)
-        shape.at[i] = fixed(node, axes[i].to);
+        shape.at[i] = axes[i].to;
     require_valid_shape(node, &shape);
     if (index_is(indices_product(node->pool, &shape), 0))
         return build_filled(node, &shape, expr_number(node->pool, x->type, 0));
-    require(node, !is_empty(x), "the input is empty");
-    for (int i = 0; i < rank_of(x); i++)
-        if (changes(&axes[i]))
-            x = (method->mode == MODE_NEAREST ? resize_nearest : resize_filtered)(node, x, i,
-                                                                                  method, &axes[i]);
+    for (int i = 0; i < rank_of(x); i++) {
+        if (!changes(&axes[i]))
+            continue;
+        require(node, assume_at_least(node, axes[i].from, 1), "the input is empty");
+        x = (method->mode == MODE_NEAREST ? resize_nearest : resize_filtered)(node, x, i, method,
+                                                                              &axes[i]);
+    }
     for (int i = 0; i < rank_of(x) && method->transform == TF_CROP; i++)
         if (changes(&axes[i]))
             x = fill_outside(node, x, i, method, &axes[i]);
@@ -185,12 +239,14 @@ static Tensor *resize(Node *node, Tensor *x, const Method *method, const Stretch
 
 static void keep_sizes(Node *node, const Tensor *x, Stretch *stretches) {
     for (int i = 0; i < rank_of(x); i++)
-        stretches[i] = (Stretch){size_of(node, x, i), size_of(node, x, i), 1, 0, 1};
+        stretches[i] =
+            (Stretch){x->shape.at[i], x->shape.at[i], expr_number(node->pool, TYPE_F32, 1), 0, 1};
 }
 
-static void set_size(Node *node, Stretch *axis, double size, float scale) {
-    require(node, size >= 0 && size <= (double)MAX_TABLE, "the size %g is out of range", size);
-    axis->to = (int64_t)size;
+static void set_size(Node *node, Stretch *axis, const Index *size, const Expr *scale) {
+    require(node, assume_at_least(node, size, 0) && (size->max <= MAX_TABLE || size == axis->from),
+            "the size %s is out of range", node_size_text(node, size));
+    axis->to = size;
     axis->scale = scale;
 }
 
@@ -199,28 +255,53 @@ static void stretch_by_scales(Node *node, Stretch *stretches, Integers axes, Rea
             axes.count);
     for (int i = 0; i < axes.count; i++) {
         Stretch *axis = &stretches[axes.at[i]];
-        float scale = (float)scales.at[i];
-        require(node, scale > 0, "the scale %g is not positive", scale);
-        set_size(node, axis, floorf(scale * (float)axis->from), scale);
+        const Expr *scale = expr_number(node->pool, TYPE_F32, scales.at[i]);
+        require(node, scale->value.f > 0, "the scale %g is not positive", scale->value.f);
+        if (expr_is_number(scale, 1))
+            continue;
+        const Expr *scaled =
+            unary(node, OP_FLOOR, binary(node, OP_MUL, real_of(node, axis->from), scale));
+        const Index *size = symbolic_index(node, scaled);
+        if (!size && axis->from->slots)
+            node_refuse_unfixed(node, axis->from->slots, "the scale %g is no simple fraction",
+                                scale->value.f);
+        require(node, size, "the scale %g is out of range", scale->value.f);
+        set_size(node, axis, size, scale);
     }
 }
 
-static void stretch_to_sizes(Node *node, Stretch *stretches, Integers axes, Integers sizes,
+// A constant where the two sizes keep their proportion.
+static const Expr *ratio_of(Node *node, const Index *to, const Index *from) {
+    if (from->max == 0)
+        return expr_number(node->pool, TYPE_F32, 1);
+    if (to->max <= MAX_TABLE && from->max <= MAX_TABLE &&
+        index_times(node->pool, to, from->max) == index_times(node->pool, from, to->max)) {
+        to = fixed(node, to->max);
+        from = fixed(node, from->max);
+    }
+    return to == from ? expr_number(node->pool, TYPE_F32, 1)
+                      : binary(node, OP_DIV, real_of(node, to), real_of(node, from));
+}
+
+static void stretch_to_sizes(Node *node, Stretch *stretches, Integers axes, IndexList sizes,
                              int policy) {
     require(node, sizes.count == axes.count, "it has %d sizes for %d axes", sizes.count,
             axes.count);
     float least = INFINITY, most = 0;
     for (int i = 0; i < axes.count; i++) {
         Stretch *axis = &stretches[axes.at[i]];
-        set_size(node, axis, (double)sizes.at[i],
-                 axis->from ? (float)sizes.at[i] / (float)axis->from : 1);
-        least = fminf(least, axis->scale);
-        most = fmaxf(most, axis->scale);
+        set_size(node, axis, sizes.at[i], ratio_of(node, sizes.at[i], axis->from));
+        if (policy && (axis->from->slots || axis->to->slots))
+            node_refuse_unfixed(node, axis->from->slots | axis->to->slots,
+                                "'keep_aspect_ratio_policy' needs fixed sizes");
+        least = policy ? fminf(least, (float)axis->scale->value.f) : least;
+        most = policy ? fmaxf(most, (float)axis->scale->value.f) : most;
     }
     float common = policy == 1 ? least : most;
     for (int i = 0; i < axes.count && policy; i++) {
         Stretch *axis = &stretches[axes.at[i]];
-        set_size(node, axis, roundf(common * (float)axis->from), common);
+        float size = fminf(roundf(common * (float)axis->from->max), (float)MAX_ELEMENTS);
+        set_size(node, axis, fixed(node, (int64_t)size), expr_number(node->pool, TYPE_F32, common));
     }
 }
 
@@ -279,7 +360,7 @@ static void define_resize(Node *node) {
     if (method.transform == TF_CROP)
         read_crop(node, stretches, axes);
     Reals scales = node_reals(node, node_optional(node, 2));
-    Integers sizes = node_integers(node, node_optional(node, 3));
+    IndexList sizes = node_size_list(node, node_optional(node, 3));
     require(node, !scales.count || !sizes.count, "it has both scales and sizes");
     if (scales.count)
         stretch_by_scales(node, stretches, axes, scales);

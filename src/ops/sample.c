@@ -5,17 +5,19 @@
 typedef enum { OUTSIDE_ZEROS, OUTSIDE_BORDER, OUTSIDE_REFLECTION } Outside;
 
 // From [-1, 1] to element numbers. Unless what lies outside is zero, the result is inside.
-static const Expr *coordinate_of(Node *node, const Expr *normalized, double size) {
+static const Expr *coordinate_of(Node *node, const Expr *normalized, const Expr *last) {
     bool on_corners = node_flag(node, "align_corners", false);
     Outside outside = node_choice(node, "padding_mode", "zeros, border, reflection");
-    double span = on_corners ? size - 1 : size;
-    const Expr *at = with(node, OP_MUL, with(node, OP_ADD, normalized, 1), span / 2);
-    if (outside == OUTSIDE_REFLECTION && span > 0) {
-        const Expr *phase = with(node, OP_REM, unary(node, OP_ABS, at), 2 * span);
-        at = binary(node, OP_MIN, phase, binary(node, OP_SUB, number(node, at, 2 * span), phase));
+    const Expr *span = with(node, OP_ADD, last, !on_corners);
+    const Expr *at =
+        binary(node, OP_MUL, with(node, OP_ADD, normalized, 1), with(node, OP_DIV, span, 2));
+    if (outside == OUTSIDE_REFLECTION) {
+        const Expr *period = with(node, OP_MAX, with(node, OP_MUL, span, 2), 1);
+        const Expr *phase = binary(node, OP_REM, unary(node, OP_ABS, at), period);
+        at = binary(node, OP_MIN, phase, binary(node, OP_SUB, period, phase));
     }
     at = with(node, OP_SUB, at, on_corners ? 0 : 0.5);
-    return outside == OUTSIDE_ZEROS ? at : clamp(node, at, 0, size - 1);
+    return outside == OUTSIDE_ZEROS ? at : binary(node, OP_MIN, with(node, OP_MAX, at, 0), last);
 }
 
 // For one spatial axis of the input: [batch, output position..., tap].
@@ -23,13 +25,16 @@ typedef struct {
     Tensor *sources, *weights;
 } Taps;
 
-static Taps taps_along(Node *node, Tensor *grid, int axis, double size, bool is_nearest) {
+static Taps taps_along(Node *node, Tensor *grid, int axis, const Index *size, bool is_nearest) {
     int last = rank_of(grid) - 1;
     Indices shape = replaced(&grid->shape, last, fixed(node, is_nearest ? 1 : 2));
     Indices axes = build_axes(node, &shape);
     // The grid names the innermost axis first.
     Indices entry = replaced(&axes, last, fixed(node, last - 2 - axis));
-    const Expr *at = coordinate_of(node, load(node, grid, &entry), size);
+    require(node, assume_at_least(node, size, 1), "the input is empty");
+    const Expr *edge =
+        cast(node, grid->type, expr_index(node->pool, index_plus(node->pool, size, -1)));
+    const Expr *at = coordinate_of(node, load(node, grid, &entry), edge);
     const Expr *source = unary(node, OP_ROUND, at), *weight = number(node, at, 1);
     if (!is_nearest) {
         const Expr *tap = cast(node, at->type, expr_index(node->pool, axes.at[last]));
@@ -37,7 +42,7 @@ static Taps taps_along(Node *node, Tensor *grid, int axis, double size, bool is_
         weight =
             binary(node, OP_SUB, weight, unary(node, OP_ABS, binary(node, OP_SUB, at, source)));
     }
-    const Expr *inside = clamp(node, source, 0, size - 1);
+    const Expr *inside = binary(node, OP_MIN, with(node, OP_MAX, source, 0), edge);
     weight = choose(node, binary(node, OP_EQ, inside, source), weight, number(node, at, 0));
     Taps taps = {.sources = build_stage(node, &axes, cast(node, TYPE_I64, inside))};
     taps.weights = build_stage(node, &axes, weight);
@@ -62,7 +67,7 @@ static void define_grid_sample(Node *node) {
     Indices axes = build_axes(node, &shape), position = axes, over = {0};
     const Expr *weight = expr_number(pool, grid->type, 1), *sources[MAX_RANK];
     for (int i = 2; i < rank; i++) {
-        Taps taps = taps_along(node, grid, i - 2, (double)size_of(node, x, i), is_nearest);
+        Taps taps = taps_along(node, grid, i - 2, x->shape.at[i], is_nearest);
         indices_push(&over, index_axis(pool, "k", taps.weights->shape.at[rank - 1]));
         Indices entry = without(&axes, 1);
         indices_push(&entry, over.at[i - 2]);

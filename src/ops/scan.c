@@ -1,9 +1,9 @@
 // Operators in which each result depends on the one before: running totals and TopK.
+#include "base/number.h"
 #include "ops/build.h"
 #include "ops/families.h"
 
 #include <float.h>
-#include <inttypes.h>
 #include <math.h>
 
 typedef const Expr *Step(Node *node, const Expr *total, const Expr *next);
@@ -66,10 +66,10 @@ static const Expr *sort_key(Node *node, const Expr *x) {
 // The k best in k rounds. A round takes two passes over the elements that rank after the last
 // round's choice: one for their best key, one for the first position that has it. Both are
 // maxima, the second of minus the position, and are stored side by side on a last axis.
-static Tensor *rank_rounds(Node *node, Tensor *keys, int axis, int64_t k) {
+static Tensor *rank_rounds(Node *node, Tensor *keys, int axis, const Index *k) {
     Pool *pool = node->pool;
     int rank = rank_of(keys);
-    Indices shape = replaced(&keys->shape, axis, fixed(node, k));
+    Indices shape = replaced(&keys->shape, axis, k);
     indices_push(&shape, fixed(node, 2));
     Tensor *found = build_output(node, keys->type, &shape);
     Indices axes = build_axes(node, &shape), outer = range_of(&axes, 0, rank);
@@ -100,10 +100,12 @@ static Tensor *rank_rounds(Node *node, Tensor *keys, int axis, int64_t k) {
 static void define_top_k(Node *node) {
     Tensor *x = node_numeric_input(node, 0);
     int axis = node_axis(node, node_int(node, "axis", -1), rank_of(x));
-    int64_t k =
-        node->opset < 10 ? node_int(node, "k", -1) : node_integer(node, node_input(node, 1));
-    require(node, k >= 0 && k <= size_of(node, x, axis),
-            "k is %" PRId64 ", but the axis has %" PRId64 " elements", k, size_of(node, x, axis));
+    const Index *k = node->opset < 10
+                         ? fixed(node, max_of(min_of(node_int(node, "k", -1), MAX_ELEMENTS), -1))
+                         : node_size(node, node_input(node, 1));
+    require(node, assume_at_least(node, k, 0) && assume_at_most(node, k, x->shape.at[axis]),
+            "k is %s, but the axis has %s elements", node_size_text(node, k),
+            node_size_text(node, x->shape.at[axis]));
     node_flag(node, "sorted", true); // sorted is one of the orders allowed without it
     Tensor *rounds = rank_rounds(node, build_map(node, sort_key, x), axis, k);
     Tensor *places = build_cast(node, build_take(node, rounds, rank_of(x), 1), TYPE_I64);

@@ -1,5 +1,4 @@
 // Sequences of tensors inside a model. They are lists at compile time and nothing at run time.
-#include "base/number.h"
 #include "ops/build.h"
 #include "ops/families.h"
 
@@ -75,24 +74,29 @@ static void define_length(Node *node) {
 }
 
 static void define_split(Node *node) {
+    Pool *pool = node->pool;
     Tensor *x = node_input(node, 0), *split = node_optional(node, 1);
     int axis = node_axis(node, node_int(node, "axis", 0), rank_of(x));
     bool keeps_axis = node_flag(node, "keepdims", true) || split;
     bool is_listed = split && rank_of(split) > 0;
-    Integers lengths = node_integers(node, split);
-    int64_t size = size_of(node, x, axis), start = 0,
-            each = split && !is_listed ? lengths.at[0] : 1;
-    require(node, each > 0, "the parts' length must be positive");
+    IndexList lengths = node_size_list(node, split);
+    const Index *size = x->shape.at[axis], *start = fixed(node, 0);
+    const Index *each = split && !is_listed ? lengths.at[0] : fixed(node, 1);
+    require(node, assume_at_least(node, each, 1), "the parts' length must be positive");
+    const Index *parts = index_div(pool, index_add(pool, size, index_plus(pool, each, -1)), each);
+    int64_t count = is_listed ? lengths.count : node_fixed(node, parts);
     node->outputs[0].is_sequence = true;
-    for (int i = 0; is_listed ? i < lengths.count : start < size; i++) {
-        int64_t length = is_listed ? lengths.at[i] : min_of(each, size - start);
-        require(node, length >= 0 && length <= size - start, "the parts are longer than the axis");
-        Tensor *part = keeps_axis ? build_slice(node, x, axis, start, length, 1)
-                                  : build_take(node, x, axis, start);
+    for (int64_t i = 0; i < count; i++) {
+        const Index *rest = index_sub(pool, size, start);
+        const Index *length = is_listed ? lengths.at[i] : size_min(node, each, rest);
+        require(node, assume_at_least(node, length, 0) && assume_at_most(node, length, rest),
+                "the parts are longer than the axis");
+        Tensor *part = keeps_axis ? build_range(node, x, axis, start, length, 1)
+                                  : build_take(node, x, axis, i);
         append(node, (Value){.tensor = part, .type = node->inputs.at[0].type});
-        start += length;
+        start = index_add(pool, start, length);
     }
-    require(node, start == size, "the parts are shorter than the axis");
+    require(node, assume_equal(node, start, size), "the parts are shorter than the axis");
 }
 
 static void define_concat(Node *node) {

@@ -7,10 +7,10 @@
 
 // The inverse of node_sizes.
 static Tensor *tensor_of_sizes(Node *node, const Indices *sizes, const Indices *shape) {
-    int64_t *values = arena_array(node->pool->arena, int64_t, sizes->count);
+    const Expr *elements[MAX_AXES];
     for (int i = 0; i < sizes->count; i++)
-        values[i] = node_fixed(node, sizes->at[i]);
-    return build_constant(node, TYPE_I64, shape, values);
+        elements[i] = expr_index(node->pool, sizes->at[i]);
+    return build_table(node, TYPE_I64, shape, elements);
 }
 
 static int clamped_axis(int64_t axis, int rank) {
@@ -30,25 +30,38 @@ static void define_size(Node *node) {
     node_output(node, 0, tensor_of_sizes(node, &INDICES(size), &(Indices){0}));
 }
 
+// What -1 stands for. Sizes that both shapes have are cancelled first, as they may be zero.
+static const Index *missing_size(Node *node, Indices old, const Indices *known) {
+    const Index *divisor = fixed(node, 1);
+    for (int i = 0; i < known->count; i++) {
+        int same = indices_find(&old, known->at[i]);
+        if (same >= 0)
+            old = without(&old, same);
+        else
+            divisor = index_mul(node->pool, divisor, known->at[i]);
+    }
+    return index_div(node->pool, indices_product(node->pool, &old), divisor);
+}
+
 static void define_reshape(Node *node) {
-    Pool *pool = node->pool;
     Tensor *x = node_input(node, 0);
     Indices shape = node_sizes(node, node_input(node, 1));
     bool zero_is_zero = node_flag(node, "allowzero", false);
-    for (int i = 0; i < shape.count; i++) {
-        if (zero_is_zero || !index_is(shape.at[i], 0))
-            continue;
-        require(node, i < rank_of(x), "the 0 at position %d has no dimension to copy", i);
-        shape.at[i] = x->shape.at[i];
+    for (int i = 0; i < shape.count && !zero_is_zero; i++) {
+        if (index_is(shape.at[i], 0)) {
+            require(node, i < rank_of(x), "the 0 at position %d has no dimension to copy", i);
+            shape.at[i] = x->shape.at[i];
+        } else if (i >= rank_of(x) || shape.at[i] != x->shape.at[i]) {
+            require(node, assume_unequal(node, shape.at[i], 0), "size %d is always zero", i);
+        }
     }
     int inferred = indices_find(&shape, fixed(node, -1));
     if (inferred >= 0) {
         Indices others = without(&shape, inferred);
         require_valid_shape(node, &others);
-        const Index *known = indices_product(pool, &others);
-        require(node, known->min > 0, "the -1 in %s could be any size",
-                node_shape_text(node, &shape));
-        shape.at[inferred] = index_div(pool, indices_product(pool, &x->shape), known);
+        require(node, indices_product(node->pool, &others)->max > 0,
+                "the -1 in %s could be any size", node_shape_text(node, &shape));
+        shape.at[inferred] = missing_size(node, x->shape, &others);
     }
     node_output(node, 0, build_reshape(node, x, &shape));
 }
@@ -69,11 +82,11 @@ static void define_squeeze(Node *node) {
     AxisSet named = node_axes(node, node_moved_ints(node, "axes", 1, 13), rank_of(x));
     Indices shape = {0};
     for (int i = 0; i < rank_of(x); i++) {
-        bool is_one = index_is(x->shape.at[i], 1);
-        require(node, is_one || !axis_in(named, i), "axis %d of the shape %s is not 1", i,
-                node_shape_text(node, &x->shape));
-        if (named ? !axis_in(named, i) : !is_one)
-            indices_push(&shape, x->shape.at[i]);
+        const Index *size = x->shape.at[i];
+        require(node, !axis_in(named, i) || assume_equal(node, size, fixed(node, 1)),
+                "axis %d of the shape %s is not 1", i, node_shape_text(node, &x->shape));
+        if (named ? !axis_in(named, i) : assume_unequal(node, size, 1))
+            indices_push(&shape, size);
     }
     node_output(node, 0, build_reshape(node, x, &shape));
 }

@@ -64,16 +64,20 @@ static void define_stft(Node *node) {
     require_rank(node, x, 2, 3);
     if (rank_of(x) == 2) // as PyTorch exports a real signal
         x = build_unsqueeze(node, x, 2);
-    int64_t step = node_integer(node, node_input(node, 1)), samples = size_of(node, x, 1);
-    int64_t length = window ? tensor_elements(window) : samples;
-    if (node_has_input(node, 3))
-        length = node_integer(node, node_input(node, 3));
-    require(node, step >= 1 && step <= MAX_WINDOW && length >= 1 && length <= samples,
-            "its frames do not fit a signal of %" PRId64 " samples", samples);
+    const Index *samples = x->shape.at[1];
+    int64_t step = node_integer(node, node_input(node, 1));
+    int64_t length =
+        node_has_input(node, 3)
+            ? node_integer(node, node_input(node, 3))
+            : node_fixed(node, window ? indices_product(pool, &window->shape) : samples);
+    require(node,
+            step >= 1 && step <= MAX_WINDOW && length >= 1 && length <= samples->max &&
+                assume_at_least(node, samples, length),
+            "its frames do not fit a signal of %s samples", node_size_text(node, samples));
 
+    const Index *count = index_over(pool, index_plus(pool, samples, step - length), step);
     Indices axes =
-        build_axes(node, &INDICES(x->shape.at[0], fixed(node, (samples - length) / step + 1),
-                                  fixed(node, length), x->shape.at[2]));
+        build_axes(node, &INDICES(x->shape.at[0], count, fixed(node, length), x->shape.at[2]));
     const Index *at = index_add(pool, index_times(pool, axes.at[1], step), axes.at[2]);
     Tensor *frames = build_stage(node, &axes, load(node, x, &INDICES(axes.at[0], at, axes.at[3])));
     if (window)

@@ -5,29 +5,33 @@
 
 #include <inttypes.h>
 
-static int64_t clamped(int64_t value, int64_t low, int64_t high) {
-    return min_of(max_of(value, low), high);
+// A position that counts from the end when it is negative, kept from `low` to `high`.
+static const Index *slice_bound(Node *node, const Index *at, const Index *size, int64_t low,
+                                const Index *high) {
+    at = size_choose(node, at, at, index_add(node->pool, at, size));
+    return size_min(node, size_max(node, at, fixed(node, low)), high);
 }
 
-static Tensor *slice_axis(Node *node, Tensor *x, int axis, int64_t start, int64_t end,
+static Tensor *slice_axis(Node *node, Tensor *x, int axis, const Index *start, const Index *end,
                           int64_t step) {
+    Pool *pool = node->pool;
     require(node, step != 0, "a step is zero");
-    int64_t size = size_of(node, x, axis);
-    if (size == 0)
+    const Index *size = x->shape.at[axis];
+    if (size->max == 0)
         return x;
-    step = clamped(step, -size, size);
-    start += start < 0 ? size : 0;
-    end += end < 0 ? size : 0;
-    start = clamped(start, 0, step > 0 ? size : size - 1);
-    int64_t count = step > 0 ? ceil_div(clamped(end, 0, size) - start, step)
-                             : ceil_div(start - clamped(end, -1, size - 1), -step);
-    return build_slice(node, x, axis, start, max_of(count, 0), step);
+    step = min_of(max_of(step, -size->max), size->max);
+    const Index *high = step > 0 ? size : index_plus(pool, size, -1);
+    start = slice_bound(node, start, size, 0, high);
+    end = slice_bound(node, end, size, step > 0 ? 0 : -1, high);
+    const Index *span = step > 0 ? index_sub(pool, end, start) : index_sub(pool, start, end);
+    const Index *count = index_over_up(pool, size_max(node, span, fixed(node, 0)), imaxabs(step));
+    return build_range(node, x, axis, start, count, step);
 }
 
 static void define_slice(Node *node) {
     Tensor *x = node_input(node, 0);
-    Integers starts = node_moved_ints(node, "starts", 1, 10);
-    Integers ends = node_moved_ints(node, "ends", 2, 10);
+    IndexList starts = node_moved_sizes(node, "starts", 1, 10);
+    IndexList ends = node_moved_sizes(node, "ends", 2, 10);
     Integers axes = node_moved_ints(node, "axes", 3, 10);
     Integers steps = node_integers(node, node_optional(node, 4));
     int count = starts.count;
@@ -44,25 +48,30 @@ static void define_slice(Node *node) {
 }
 
 static void define_split(Node *node) {
+    Pool *pool = node->pool;
     Tensor *x = node_input(node, 0);
     int axis = node_axis(node, node_int(node, "axis", 0), rank_of(x));
     int count = node->output_names.count;
-    int64_t size = size_of(node, x, axis), start = 0;
-    Integers lengths = node_moved_ints(node, "split", 1, 13);
+    const Index *size = x->shape.at[axis], *start = fixed(node, 0);
+    IndexList lengths = node_moved_sizes(node, "split", 1, 13);
     require(node,
             node_int(node, "num_outputs", count) == count &&
                 (!lengths.count || lengths.count == count),
             "the number of parts is not its number of outputs, %d", count);
-    require(node, lengths.count || node->opset >= 18 || size % count == 0,
-            "%" PRId64 " elements do not make %d equal parts", size, count);
+    require(node,
+            lengths.count || node->opset >= 18 ||
+                assume_equal(node, index_modulo(pool, size, count), fixed(node, 0)),
+            "%s elements do not make %d equal parts", node_size_text(node, size), count);
     for (int i = 0; i < count; i++) {
-        int64_t length =
-            lengths.count ? lengths.at[i] : min_of(ceil_div(size, count), size - start);
+        const Index *rest = index_sub(pool, size, start);
+        const Index *length =
+            lengths.count ? lengths.at[i] : size_min(node, index_over_up(pool, size, count), rest);
         require(node,
-                length >= 0 && length <= size - start && (i < count - 1 || start + length == size),
-                "the parts do not add up to the axis' size, %" PRId64, size);
-        node_output(node, i, build_slice(node, x, axis, start, length, 1));
-        start += length;
+                assume_at_least(node, length, 0) &&
+                    (i < count - 1 ? assume_at_most : assume_equal)(node, length, rest),
+                "the parts do not add up to the axis' size, %s", node_size_text(node, size));
+        node_output(node, i, build_range(node, x, axis, start, length, 1));
+        start = index_add(pool, start, length);
     }
 }
 
@@ -91,32 +100,44 @@ static const Index *padded_source(Node *node, PadMode mode, const Index *at, con
         return index_mod(pool, at, size);
     if (mode == PAD_EDGE || index_is(size, 1))
         return index_min(pool, index_max(pool, at, fixed(node, 0)), last);
-    const Index *period = index_times(pool, last, 2);
+    const Index *period = index_max(pool, index_times(pool, last, 2), fixed(node, 1));
     const Index *phase = index_mod(pool, at, period);
     return index_min(pool, phase, index_sub(pool, period, phase));
 }
 
+typedef struct {
+    Indices before, after;
+} Border;
+
+static Border no_border(Node *node, const Tensor *x) {
+    Indices zeros = indices_of_numbers(node->pool, (int64_t[MAX_RANK]){0}, rank_of(x));
+    return (Border){zeros, zeros};
+}
+
 // Negative amounts cut the tensor first, so that a border repeats only what is left.
-static Tensor *cut(Node *node, Tensor *x, int64_t *before, int64_t *after) {
+static Tensor *cut(Node *node, Tensor *x, Border *border) {
+    Pool *pool = node->pool;
+    const Index *zero = fixed(node, 0);
     for (int i = 0; i < rank_of(x); i++) {
-        int64_t start = -min_of(before[i], 0),
-                count = size_of(node, x, i) - start + min_of(after[i], 0);
-        require(node, count >= 0, "it removes more than all of axis %d", i);
-        x = build_slice(node, x, i, start, count, 1);
-        before[i] = max_of(before[i], 0);
-        after[i] = max_of(after[i], 0);
+        const Index *start = index_times(pool, size_min(node, border->before.at[i], zero), -1);
+        const Index *count = index_add(pool, index_sub(pool, x->shape.at[i], start),
+                                       size_min(node, border->after.at[i], zero));
+        require(node, assume_at_least(node, count, 0), "it removes more than all of axis %d", i);
+        x = build_range(node, x, i, start, count, 1);
+        border->before.at[i] = size_max(node, border->before.at[i], zero);
+        border->after.at[i] = size_max(node, border->after.at[i], zero);
     }
     return x;
 }
 
-static Tensor *pad(Node *node, Tensor *x, int64_t *before, int64_t *after, PadMode mode,
-                   const Expr *fill) {
+static Tensor *pad(Node *node, Tensor *x, Border border, PadMode mode, const Expr *fill) {
     Pool *pool = node->pool;
     if (mode != PAD_CONSTANT)
-        x = cut(node, x, before, after);
+        x = cut(node, x, &border);
     Indices shape = x->shape;
     for (int i = 0; i < shape.count; i++)
-        shape.at[i] = index_plus(pool, shape.at[i], before[i] + after[i]);
+        shape.at[i] =
+            index_add(pool, shape.at[i], index_add(pool, border.before.at[i], border.after.at[i]));
     Indices axes = build_axes(node, &shape), position = axes;
     if (is_empty(x)) {
         Tensor *filled = build_stage(node, &axes, fill);
@@ -126,11 +147,13 @@ static Tensor *pad(Node *node, Tensor *x, int64_t *before, int64_t *after, PadMo
     const Index *inside = fixed(node, 0);
     for (int i = 0; i < shape.count; i++) {
         const Index *size = x->shape.at[i];
-        if (!before[i] && !after[i])
+        if (index_is(border.before.at[i], 0) && index_is(border.after.at[i], 0))
             continue;
-        position.at[i] = index_plus(pool, axes.at[i], -before[i]);
+        require(node, mode == PAD_CONSTANT || assume_at_least(node, size, 1),
+                "there is nothing to pad with");
+        position.at[i] = index_sub(pool, axes.at[i], border.before.at[i]);
         if (mode == PAD_CONSTANT)
-            inside = index_both(pool, inside, index_inside(pool, position.at[i], size));
+            inside = index_both(pool, inside, size_inside(node, position.at[i], size));
         else
             position.at[i] = padded_source(node, mode, position.at[i], size);
     }
@@ -140,15 +163,15 @@ static Tensor *pad(Node *node, Tensor *x, int64_t *before, int64_t *after, PadMo
 static void define_pad(Node *node) {
     Tensor *x = node_input(node, 0);
     PadMode mode = node_choice(node, "mode", "constant, reflect, edge, wrap");
-    Integers pads = node_moved_ints(node, "pads", 1, 11);
+    IndexList pads = node_moved_sizes(node, "pads", 1, 11);
     Integers axes = node_axes_or_all(node, node_integers(node, node_optional(node, 3)), rank_of(x));
     require(node, pads.count == 2 * axes.count, "it has %d pads for %d axes", pads.count,
             axes.count);
-    int64_t amounts[2][MAX_RANK] = {0};
+    Border border = no_border(node, x);
     for (int i = 0; i < pads.count; i++) {
-        require(node, pads.at[i] >= -MAX_ELEMENTS && pads.at[i] <= MAX_ELEMENTS,
-                "the pad %" PRId64 " is too large", pads.at[i]);
-        amounts[i / axes.count][axes.at[i % axes.count]] = pads.at[i];
+        require(node, pads.at[i]->min >= -MAX_ELEMENTS && pads.at[i]->max <= MAX_ELEMENTS,
+                "pad %d is too large", i);
+        (i < axes.count ? &border.before : &border.after)->at[axes.at[i % axes.count]] = pads.at[i];
     }
     const Expr *fill =
         expr_number(node->pool, x->type, node->opset < 11 ? node_float(node, "value", 0) : 0);
@@ -156,24 +179,24 @@ static void define_pad(Node *node) {
         require_type(node, node_input(node, 2), x->type);
         fill = load_scalar(node, node_scalar_input(node, 2));
     }
-    node_output(node, 0, pad(node, x, amounts[0], amounts[1], mode, fill));
+    node_output(node, 0, pad(node, x, border, mode, fill));
 }
 
 static void define_center_crop_pad(Node *node) {
+    Pool *pool = node->pool;
     Tensor *x = node_input(node, 0);
     Indices sizes = node_sizes(node, node_input(node, 1));
     Integers axes = node_axes_or_all(node, node_ints(node, "axes"), rank_of(x));
     require(node, sizes.count == axes.count, "it has %d sizes for %d axes", (int)sizes.count,
             axes.count);
-    int64_t before[MAX_RANK] = {0}, after[MAX_RANK] = {0};
+    Border border = no_border(node, x);
     for (int i = 0; i < axes.count; i++) {
         int axis = (int)axes.at[i];
-        int64_t growth = node_fixed(node, sizes.at[i]) - size_of(node, x, axis);
-        before[axis] = growth / 2;
-        after[axis] = growth - growth / 2;
+        const Index *growth = index_sub(pool, sizes.at[i], x->shape.at[axis]);
+        border.before.at[axis] = size_quotient(node, growth, fixed(node, 2));
+        border.after.at[axis] = index_sub(pool, growth, border.before.at[axis]);
     }
-    node_output(node, 0,
-                pad(node, x, before, after, PAD_CONSTANT, expr_number(node->pool, x->type, 0)));
+    node_output(node, 0, pad(node, x, border, PAD_CONSTANT, expr_number(pool, x->type, 0)));
 }
 
 static void define_trilu(Node *node) {

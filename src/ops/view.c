@@ -5,17 +5,44 @@
 // The most parts of one concatenating stage, which bounds the depth of its expression.
 enum { CONCAT_WIDTH = 64 };
 
+static const Index *product_up_to(Pool *pool, const Indices *shape, int end) {
+    Indices part = range_of(shape, 0, end);
+    return indices_product(pool, &part);
+}
+
+// Where `axes` lie in a tensor of another shape. Wherever the leading sizes of both have the same
+// product, what follows is reshaped by itself: no rule of algebra has to find that out again.
+static Indices reshaped_position(Pool *pool, const Indices *axes, const Indices *old) {
+    Indices shape = indices_extents(axes), position = {0};
+    for (int first = 0, end = 0; end <= shape.count; end++) {
+        int old_end = (int)old->count;
+        const Index *product = product_up_to(pool, &shape, end);
+        while (end < shape.count && old_end >= position.count &&
+               product_up_to(pool, old, old_end) != product)
+            old_end--;
+        if (old_end < position.count)
+            continue;
+        Indices group = range_of(axes, first, end), sizes = indices_extents(&group);
+        Indices old_sizes = range_of(old, (int)position.count, old_end);
+        Indices part = indices_unflatten(pool, indices_flatten(pool, &group, &sizes), &old_sizes);
+        append_range(&position, &part, 0, (int)part.count);
+        first = end;
+    }
+    return position;
+}
+
 Tensor *build_reshape(Node *node, Tensor *x, const Indices *shape) {
     Pool *pool = node->pool;
     if (indices_equal(&x->shape, shape))
         return x;
     Indices axes = build_axes(node, shape);
-    require(node, indices_product(pool, shape) == indices_product(pool, &x->shape),
+    require(node,
+            assume_equal(node, indices_product(pool, shape), indices_product(pool, &x->shape)),
             "'%s' of shape %s cannot be reshaped to %s", x->name, node_shape_text(node, &x->shape),
             node_shape_text(node, shape));
-    if (is_empty(x))
+    if (is_empty(x) || index_is(indices_product(pool, shape), 0))
         return build_stage(node, &axes, expr_number(pool, x->type, 0));
-    Indices position = indices_unflatten(pool, indices_flatten(pool, &axes, shape), &x->shape);
+    Indices position = reshaped_position(pool, &axes, &x->shape);
     return build_stage(node, &axes, load(node, x, &position));
 }
 
@@ -37,15 +64,20 @@ Tensor *build_expand(Node *node, Tensor *x, const Indices *shape) {
     return build_stage(node, &axes, load_broadcast(node, x, &axes));
 }
 
-Tensor *build_slice(Node *node, Tensor *x, int axis, int64_t start, int64_t count, int64_t step) {
+Tensor *build_range(Node *node, Tensor *x, int axis, const Index *start, const Index *count,
+                    int64_t step) {
     Pool *pool = node->pool;
-    if (start == 0 && step == 1 && index_is(x->shape.at[axis], count))
+    if (index_is(start, 0) && step == 1 && x->shape.at[axis] == count)
         return x;
-    Indices shape = replaced(&x->shape, axis, fixed(node, count));
+    Indices shape = replaced(&x->shape, axis, count);
     Indices axes = build_axes(node, &shape);
-    const Index *at = index_plus(pool, index_times(pool, axes.at[axis], step), start);
+    const Index *at = index_add(pool, index_times(pool, axes.at[axis], step), start);
     Indices position = replaced(&axes, axis, at);
     return build_stage(node, &axes, load(node, x, &position));
+}
+
+Tensor *build_slice(Node *node, Tensor *x, int axis, int64_t start, int64_t count, int64_t step) {
+    return build_range(node, x, axis, fixed(node, start), fixed(node, count), step);
 }
 
 Tensor *build_take(Node *node, Tensor *x, int axis, int64_t at) {
@@ -113,5 +145,6 @@ Tensor *build_stack(Node *node, Tensor **parts, int count, int axis) {
 }
 
 Tensor *build_flip(Node *node, Tensor *x, int axis) {
-    return build_slice(node, x, axis, size_of(node, x, axis) - 1, size_of(node, x, axis), -1);
+    const Index *size = x->shape.at[axis];
+    return build_range(node, x, axis, index_plus(node->pool, size, -1), size, -1);
 }

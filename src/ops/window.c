@@ -61,7 +61,7 @@ static const Index *pad_to_same(Node *node, Window *window, int i) {
     const Index *output = index_over_up(pool, input, window->stride[i]);
     const Index *covered = index_plus(pool, index_times(pool, output, window->stride[i]),
                                       window_span(window, i) - window->stride[i]);
-    const Index *total = index_max(pool, index_sub(pool, covered, input), fixed(node, 0));
+    const Index *total = size_max(node, index_sub(pool, covered, input), fixed(node, 0));
     window->before.at[i] = window->auto_pad == AUTO_PAD_UPPER ? index_over(pool, total, 2)
                                                               : index_over_up(pool, total, 2);
     window->after.at[i] = index_sub(pool, total, window->before.at[i]);
@@ -76,10 +76,10 @@ static const Index *count_windows(Node *node, const Window *window, int i, bool 
         index_plus(pool, index_add(pool, starts, window->after.at[i]), -window_span(window, i));
     const Index *count =
         index_plus(pool, (round_up ? index_over_up : index_over)(pool, slack, stride), 1);
-    require(node, count->min >= 1 || index_is(window->input.at[i], 0),
+    require(node, index_is(window->input.at[i], 0) || assume_at_least(node, count, 1),
             "the window is larger than the padded input %s", node_shape_text(node, &window->input));
     // No window may start in the padding at the end.
-    return round_up ? index_min(pool, count, index_over_up(pool, starts, stride)) : count;
+    return round_up ? size_min(node, count, index_over_up(pool, starts, stride)) : count;
 }
 
 void window_slide(Node *node, Window *window, bool round_up) {
@@ -117,6 +117,6 @@ const Index *window_inside(Node *node, const Window *window, const Indices *posi
     const Index *inside = fixed(node, 0);
     for (int i = 0; i < window->rank; i++)
         inside = index_both(node->pool, inside,
-                            index_inside(node->pool, position->at[i + 2], window->input.at[i]));
+                            size_inside(node, position->at[i + 2], window->input.at[i]));
     return inside;
 }

@@ -44,8 +44,8 @@ static const Expr *leading_load(Layouts *layouts, const Stage *stage) {
     return leader;
 }
 
-// How far one step along `axis` moves the load, on average. A position that is looked up is taken
-// to move with the axes that it is looked up by.
+// How far one step along `axis` moves the load, on average and at the largest sizes. A position
+// that is looked up is taken to move with the axes that it is looked up by.
 static double slope(Layouts *layouts, const Stage *stage, const Expr *load, const Index *axis) {
     const Index *offset = load_offset(layouts->pool, load);
     ExprList nodes = stage_nodes(layouts->scratch, stage);
@@ -57,9 +57,11 @@ static double slope(Layouts *layouts, const Stage *stage, const Expr *load, cons
     IndexList variables = {0};
     index_variables(layouts->scratch, offset, &variables);
     int64_t *values = arena_array(layouts->scratch, int64_t, variables.count);
+    for (int i = 0; i < variables.count; i++)
+        values[i] = variables.at[i]->dimension ? variables.at[i]->max : 0;
     int64_t start = index_evaluate(offset, &variables, values);
     for (int i = 0; i < variables.count; i++)
-        values[i] = variables.at[i] == axis ? axis->max : 0;
+        values[i] = variables.at[i] == axis ? axis->max : values[i];
     return fabs((double)(index_evaluate(offset, &variables, values) - start)) / (double)axis->max;
 }
 

@@ -58,8 +58,11 @@ static bool is_tabular(Folding *folding, const Expr *expr) {
         return true;
     IndexList variables = expr_variables(folding->scratch, expr);
     double points = 1;
-    list_each (variable, variables)
+    list_each (variable, variables) {
+        if ((*variable)->slots) // a table's shape is fixed
+            return false;
         points *= (double)(*variable)->max + 1;
+    }
     for (int i = 0; i < expr->indices->count; i++)
         if (expr->indices->at[i]->min < 0 ||
             expr->indices->at[i]->max >= expr->tensor->shape.at[i]->min)

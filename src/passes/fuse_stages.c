@@ -39,7 +39,8 @@ static bool walks_alike(Pool *pool, const Stage *reader, const Expr *load) {
         return false;
     for (int i = 0; i < ours.count; i++)
         for (int j = 0; j < theirs->count; j++)
-            if (ours.at[i]->max % theirs->at[j]->max && theirs->at[j]->max % ours.at[i]->max)
+            if (!index_is(index_mod(pool, ours.at[i], theirs->at[j]), 0) &&
+                !index_is(index_mod(pool, theirs->at[j], ours.at[i]), 0))
                 return false;
     return true;
 }

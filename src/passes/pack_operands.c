@@ -14,6 +14,10 @@ typedef struct {
     const Index *vector; // the axis that gets vectorised
 } Packing;
 
+static bool pays(const Packing *packing, const Indices *copied) {
+    return indices_typical_points(&packing->loops) >= LEAST_REUSE * indices_typical_points(copied);
+}
+
 // For a sliding window: the same tensor with the vector's dimension last.
 static Stage *transpose(const Packing *packing, const Expr *load, const Expr **packed) {
     Pool *pool = packing->pool;
@@ -26,8 +30,7 @@ static Stage *transpose(const Packing *packing, const Expr *load, const Expr **p
             }
         }
     }
-    if (indices_equal(&order, &axes) ||
-        indices_points(&packing->loops) < LEAST_REUSE * indices_points(&axes))
+    if (indices_equal(&order, &axes) || !pays(packing, &axes))
         return NULL;
     Stage *copy = stage_derive(pool, packing->stage, &order, expr_load(pool, load->tensor, &axes));
     *packed = expr_load(pool, copy->output, &position);
@@ -41,7 +44,7 @@ static Stage *tabulate(const Packing *packing, const Expr *load, const Expr **pa
         if (packing->loops.at[i] != packing->vector && load_uses(load, packing->loops.at[i]))
             indices_push(&variables, packing->loops.at[i]);
     indices_push(&variables, packing->vector);
-    if (indices_points(&packing->loops) < LEAST_REUSE * indices_points(&variables))
+    if (!pays(packing, &variables))
         return NULL;
     return stage_tabulate(packing->pool, packing->stage, load, &variables, packed);
 }

@@ -2,34 +2,41 @@
 // channels of a grouped convolution, the heads of attention, a flattened image.
 #include "passes/passes.h"
 
-#include <inttypes.h>
-
 // Leaves room for the axes that schedules add.
 enum { MOST_AXES = MAX_RANK + 4 };
 
 typedef struct {
     const Index *axis;
-    int64_t inner; // the extent of the faster part
+    const Index *outer, *inner; // the extents of the slower part and of the faster
 } Split;
 
-static bool find_split(const Index *index, const Indices *axes, Split *split) {
-    if ((index->kind == INDEX_DIV || index->kind == INDEX_MOD) && index_is_constant(index->right)) {
-        for (int i = 0; i < axes->count; i++) {
-            int64_t stride, divisor = index->right->constant;
-            const Index *extent = axes->at[i]->extent;
-            if (!index_is_constant(extent) || !index_stride(index->left, axes->at[i], &stride) ||
-                stride == 0 || divisor % stride != 0)
-                continue;
-            *split = (Split){axes->at[i], divisor / imaxabs(stride)};
-            if (split->inner > 1 && split->inner < extent->max && extent->max % split->inner == 0)
+// a / b if that is a whole size other than 1, else NULL.
+static const Index *proper_quotient(Pool *pool, const Index *a, const Index *b) {
+    const Index *quotient = index_div(pool, a, b);
+    return index_mul(pool, quotient, b) == a && quotient->max > 1 ? quotient : NULL;
+}
+
+static bool splits_axis(Pool *pool, const Index *division, const Index *axis, Split *split) {
+    const Index *slope = index_slope(pool, division->left, axis);
+    if (!slope || !index_is_size(slope) || index_is(slope, 0))
+        return false;
+    slope = slope->max <= 0 ? index_times(pool, slope, -1) : slope;
+    *split = (Split){axis, .inner = slope->min >= 0 ? proper_quotient(pool, division->right, slope)
+                                                    : NULL};
+    split->outer = split->inner ? proper_quotient(pool, axis->extent, split->inner) : NULL;
+    return split->outer != NULL;
+}
+
+static bool find_split(Pool *pool, const Index *index, const Indices *axes, Split *split) {
+    if ((index->kind == INDEX_DIV || index->kind == INDEX_MOD) && index_is_size(index->right))
+        for (int i = 0; i < axes->count; i++)
+            if (splits_axis(pool, index, axes->at[i], split))
                 return true;
-        }
-    }
     for (int i = 0; i < index->term_count; i++)
-        if (find_split(index->terms[i].atom, axes, split))
+        if (find_split(pool, index->terms[i].atom, axes, split))
             return true;
-    return index->left &&
-           (find_split(index->left, axes, split) || find_split(index->right, axes, split));
+    return index->left && (find_split(pool, index->left, axes, split) ||
+                           find_split(pool, index->right, axes, split));
 }
 
 // Splits one of `axes` if a load in `body` asks for it, and gives the old axis in `values`.
@@ -39,14 +46,14 @@ static bool split_one(Pool *pool, const Expr *body, Indices *axes, Map *values) 
     bool found = false;
     list_each (node, nodes)
         for (int i = 0; !found && (*node)->kind == EXPR_LOAD && i < (*node)->indices->count; i++)
-            found = find_split((*node)->indices->at[i], axes, &split);
+            found = find_split(pool, (*node)->indices->at[i], axes, &split);
     if (!found || axes->count >= MOST_AXES)
         return false;
 
     const char *name = split.axis->name;
-    const Index *outer = index_axis(pool, name, index_over(pool, split.axis->extent, split.inner));
-    const Index *inner = index_axis(pool, name, index_constant(pool, split.inner));
-    map_put(values, split.axis, index_add(pool, index_times(pool, outer, split.inner), inner));
+    const Index *outer = index_axis(pool, name, split.outer);
+    const Index *inner = index_axis(pool, name, split.inner);
+    map_put(values, split.axis, index_add(pool, index_mul(pool, outer, split.inner), inner));
     Indices result = {0};
     for (int i = 0; i < axes->count; i++) {
         indices_push(&result, axes->at[i] == split.axis ? outer : axes->at[i]);

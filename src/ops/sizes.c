@@ -1,0 +1,128 @@
+#include "ops/sizes.h"
+
+#include "base/number.h"
+#include "graph/sizes.h"
+#include "index/interval.h"
+#include "ops/formula.h"
+
+#include <inttypes.h>
+
+bool size_proves(Node *node, const Index *condition) {
+    return sizes_prove(node->graph, condition);
+}
+
+static bool assume(Node *node, const Index *condition, const Index *a, const char *relation,
+                   const Index *b) {
+    if (index_never(condition) || size_proves(node, condition))
+        return !index_never(condition);
+    const char *message = arena_format(node->pool->arena, "node '%s' (%s) needs %s %s %s",
+                                       node->name, node->operator_name, node_size_text(node, a),
+                                       relation, node_size_text(node, b));
+    return sizes_require(node->graph, condition, message);
+}
+
+bool assume_equal(Node *node, const Index *a, const Index *b) {
+    return a == b || assume(node, index_equal(node->pool, a, b), a, "==", b);
+}
+
+bool assume_at_most(Node *node, const Index *a, const Index *b) {
+    return assume(node, index_sub(node->pool, b, a), a, "<=", b);
+}
+
+bool assume_at_least(Node *node, const Index *a, int64_t b) {
+    return a->min >= b || assume(node, index_plus(node->pool, a, -b), a, ">=", fixed(node, b));
+}
+
+bool assume_unequal(Node *node, const Index *a, int64_t b) {
+    const Index *equal = index_equal(node->pool, a, fixed(node, b));
+    return assume(node, index_not(node->pool, equal), a, "!=", fixed(node, b));
+}
+
+const Index *size_min(Node *node, const Index *a, const Index *b) {
+    if (size_proves(node, index_sub(node->pool, b, a)))
+        return a;
+    return size_proves(node, index_sub(node->pool, a, b)) ? b : index_min(node->pool, a, b);
+}
+
+const Index *size_max(Node *node, const Index *a, const Index *b) {
+    const Index *least = size_min(node, a, b);
+    return least == a ? b : least == b ? a : index_max(node->pool, a, b);
+}
+
+const Index *size_choose(Node *node, const Index *condition, const Index *a, const Index *b) {
+    Pool *pool = node->pool;
+    if (size_proves(node, condition))
+        return a;
+    if (size_proves(node, index_not(pool, condition)))
+        return b;
+    const Index *holds = index_min(
+        pool, index_max(pool, index_plus(pool, condition, 1), fixed(node, 0)), fixed(node, 1));
+    return index_add(pool, b, index_mul(pool, holds, index_sub(pool, a, b)));
+}
+
+const Index *size_quotient(Node *node, const Index *a, const Index *b) {
+    Pool *pool = node->pool;
+    const Index *above = size_max(node, a, fixed(node, 0));
+    const Index *below = size_max(node, index_times(pool, a, -1), fixed(node, 0));
+    return index_sub(pool, index_div(pool, above, b), index_div(pool, below, b));
+}
+
+const Index *size_inside(Node *node, const Index *position, const Index *size) {
+    Pool *pool = node->pool;
+    Interval reach = index_interval(pool, position, &(Map){0});
+    bool ends_inside = size_proves(node, index_less(pool, reach.last, size));
+    return ends_inside ? position : index_inside(pool, position, size);
+}
+
+static IndexList clamped_list(Node *node, Integers numbers) {
+    IndexList sizes = {0};
+    for (int i = 0; i < numbers.count; i++)
+        list_push(node->pool->arena, &sizes,
+                  fixed(node, max_of(min_of(numbers.at[i], 2 * MAX_ELEMENTS), -2 * MAX_ELEMENTS)));
+    return sizes;
+}
+
+IndexList node_size_list(Node *node, Tensor *tensor) {
+    if (!tensor || !tensor->follows)
+        return clamped_list(node, node_integers(node, tensor));
+    int64_t count = node_fixed(node, indices_product(node->pool, &tensor->shape));
+    require(node, count <= MAX_WINDOW, "'%s' is too large to be read at compile time",
+            tensor->name);
+    IndexList sizes = {0};
+    for (int64_t i = 0; i < count; i++) {
+        Indices position = indices_unflatten(node->pool, fixed(node, i), &tensor->shape);
+        const Index *size = symbolic_index(node, load(node, tensor, &position));
+        if (!size)
+            node_refuse_unfixed(
+                node, tensor->follows,
+                "'%s' is not a whole number that follows simply from the dimensions", tensor->name);
+        require(node, size->min >= -2 * MAX_ELEMENTS && size->max <= 2 * MAX_ELEMENTS,
+                "the size %s in '%s' is too large", node_size_text(node, size), tensor->name);
+        list_push(node->pool->arena, &sizes, size);
+    }
+    return sizes;
+}
+
+const Index *node_size(Node *node, Tensor *tensor) {
+    require_scalar(node, tensor);
+    return node_size_list(node, tensor).at[0];
+}
+
+Indices node_sizes(Node *node, Tensor *tensor) {
+    require(node, tensor_elements(tensor) <= MAX_RANK,
+            "'%s' gives %" PRId64 " dimensions; the limit is %d", tensor->name,
+            tensor_elements(tensor), MAX_RANK);
+    IndexList list = node_size_list(node, tensor);
+    Indices sizes = {0};
+    list_each (size, list) {
+        require(node, (*size)->min >= -MAX_ELEMENTS && (*size)->max <= MAX_ELEMENTS,
+                "size %d in '%s' is too large", (int)sizes.count, tensor->name);
+        indices_push(&sizes, *size);
+    }
+    return sizes;
+}
+
+IndexList node_moved_sizes(Node *node, const char *name, int i, int since) {
+    return node->opset >= since ? node_size_list(node, node_optional(node, i))
+                                : clamped_list(node, node_moved_ints(node, name, i, since));
+}
