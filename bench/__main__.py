@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from bench import agreement, catalog, report, speed, strategies, transfer
+from bench import agreement, catalog, lookups, report, speed, strategies, transfer
 from bench.catalog import Model
 from bench.workspace import Workspace
 
@@ -44,6 +44,7 @@ def parse_arguments() -> argparse.Namespace:
     command("export", "Only export the models")
     command("agreement", "Compare outputs with ONNX Runtime's")
     command("scaling", "Compile time against the number of nodes", takes_models=False)
+    command("lookups", "Look-ups and donor choice among a million records")
     nodes = command("nodes", "Run ONNX's node suite through compiled code", takes_models=False)
     nodes.add_argument("--match", default="", metavar="REGEX", help="only cases with such names")
     nodes.add_argument("--seconds", type=float, help="start no case after this long")
@@ -123,6 +124,8 @@ def run(workspace: Workspace, arguments: argparse.Namespace) -> bool:
             return run_transfer(workspace, arguments)
         case "agreement":
             return agreement.main(workspace, arguments.models or catalog.ALL)
+        case "lookups":
+            return lookups.main(workspace, arguments.models or [catalog.BY_NAME["efficientnet_b0"]])
         case "scaling":
             from bench import scaling
 

@@ -45,6 +45,8 @@ def tune(
     strategy: str | None = None,
     families: str | None = None,
     foresee: float | None = None,
+    transfer: str | None = None,
+    donor: StrPath | None = None,
     seed: int | None = None,
     report: StrPath | None = None,
     shapes: Shapes | None = None,
@@ -63,9 +65,10 @@ def tune(
     """
     budget = [("time", time), ("trials", trials), ("latency", latency), ("seed", seed)]
     method = [("strategy", strategy), ("families", families), ("foresee", foresee)]
+    reuse = [("transfer", transfer), ("donor", donor)]
     settings = [("threads", threads), ("target", target), ("cc", cc), ("db", db), ("name", name)]
     settings.append(("report", report))
     options = Options(
-        [*import_settings(shapes, dims, constants), *settings, *budget, *method], progress
+        [*import_settings(shapes, dims, constants), *settings, *budget, *method, *reuse], progress
     )
     return options.report_of(library().kintune_tune, encode(model), encode(output))
