@@ -18,3 +18,6 @@ Reduction reduction_find(const Expr *body);
 
 // Whether some dimension of a load slides: it adds a reduction axis to one of the stage's own.
 bool reduction_has_window(const Reduction *reduction, const Indices *axes);
+
+// Whether a contraction takes the same steps through the same weights at every run-time size.
+bool reduction_has_fixed_weights(const Reduction *reduction);

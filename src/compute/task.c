@@ -80,13 +80,17 @@ static const Index *renew(const Copier *copier, Map *values, const Index *axis, 
     return fresh;
 }
 
+static bool is_single(const Copier *copier, const Index *axis) {
+    return index_is(index_substitute(copier->pool, axis->extent, &copier->copies), 1);
+}
+
 // New variables, made and named in the order they appear, put every sum in one order.
 static void renew_axes(const Copier *copier, Stage *stage) {
     Pool *pool = copier->pool;
     Map values = {.arena = arena_create()};
     Indices axes = {0};
     for (int i = 0; i < stage->axes.count; i++)
-        if (!index_is(stage->axes.at[i]->extent, 1))
+        if (!is_single(copier, stage->axes.at[i]))
             indices_push(&axes, renew(copier, &values, stage->axes.at[i], 'i'));
     ExprList nodes = stage_nodes(values.arena, stage);
     list_each (each, nodes) {
@@ -97,7 +101,7 @@ static void renew_axes(const Copier *copier, Stage *stage) {
             renew(copier, &values, node->index, 'k');
     }
     for (int i = 0; i < stage->axes.count; i++)
-        if (index_is(stage->axes.at[i]->extent, 1))
+        if (is_single(copier, stage->axes.at[i]))
             map_put(&values, stage->axes.at[i], index_constant(pool, 0));
     list_each (old, copier->dimensions)
         map_put(&values, *old, map_get(&copier->copies, *old));
@@ -105,10 +109,9 @@ static void renew_axes(const Copier *copier, Stage *stage) {
     arena_destroy(values.arena);
 }
 
-static void copy_stage(Copier *copier, const Stage *stage) {
+static void copy_inputs(Copier *copier, TensorList inputs) {
     Pool *pool = copier->pool;
     Task *task = copier->task;
-    TensorList inputs = stage_inputs(copier->copies.arena, stage);
     list_each (input, inputs) {
         if (map_get(&copier->copies, *input))
             continue;
@@ -118,11 +121,26 @@ static void copy_stage(Copier *copier, const Stage *stage) {
         list_push(pool->arena, &task->inputs, copy);
         list_push(pool->arena, copier->arguments, *input);
     }
+}
+
+// A lookup in a table that has become empty has no expression, and no inference gets past it.
+static const Expr *drop_empty_lookup(Pool *pool, const Expr *expr, void *context) {
+    bool is_empty = expr->kind == EXPR_LOOKUP &&
+                    index_is(index_substitute(pool, expr->index->extent, context), 0);
+    return is_empty ? expr_number(pool, expr->type, 0) : expr;
+}
+
+static void copy_stage(Copier *copier, const Stage *stage) {
+    Pool *pool = copier->pool;
+    Task *task = copier->task;
+    copy_inputs(copier, stage_inputs(copier->copies.arena, stage));
     Stage *copy = arena_copy(pool->arena, stage, sizeof *stage);
     copy->output = task->output = copy_tensor(copier, stage->output, "y", task->stages.count);
     copy->output->definition = copy;
     copy->initial = map_get(&copier->copies, stage->initial);
     stage_rewrite(pool, copy, load_copy, &copier->copies);
+    if (copier->dimensions.count)
+        stage_rewrite(pool, copy, drop_empty_lookup, &copier->copies);
     renew_axes(copier, copy);
     list_push(pool->arena, &task->stages, copy);
 }
@@ -204,15 +222,35 @@ static void classify(Arena *arena, Task *task) {
     task->kernel_class = text_string(&sequence);
 }
 
-Task *task_create(Pool *pool, const StageList *stages, TensorList *arguments) {
-    Task *task = arena_new(pool->arena, Task);
-    Copier copier = {pool, task, {.arena = arena_create()}, arguments};
-    copy_dimensions(&copier, stages);
+static Task *copy_stages(Copier *copier, const StageList *stages) {
+    Task *task = copier->task;
     list_each (stage, *stages)
-        copy_stage(&copier, *stage);
-    arena_destroy(copier.copies.arena);
-    task->text = print_task(pool, task);
+        copy_stage(copier, *stage);
+    task->text = print_task(copier->pool, task);
     task->digest = hash_digest(task->text, strlen(task->text));
-    classify(pool->arena, task);
+    classify(copier->pool->arena, task);
     return task;
+}
+
+Task *task_create(Pool *pool, const StageList *stages, TensorList *arguments) {
+    Copier copier = {pool, arena_new(pool->arena, Task), {.arena = arena_create()}, arguments};
+    copy_dimensions(&copier, stages);
+    Task *task = copy_stages(&copier, stages);
+    arena_destroy(copier.copies.arena);
+    return task;
+}
+
+Map task_dimension_values(Pool *pool, const Task *task, const int64_t *dimensions) {
+    Map values = {.arena = pool->arena};
+    list_each (each, task->dimensions)
+        map_put(&values, *each, index_constant(pool, size_at(*each, dimensions)));
+    return values;
+}
+
+Task *task_at(Pool *pool, const Task *task, const int64_t *dimensions) {
+    TensorList arguments = {0};
+    Copier copier = {pool, arena_new(pool->arena, Task),
+                     task_dimension_values(pool, task, dimensions), &arguments, task->dimensions};
+    copy_inputs(&copier, task->inputs);
+    return copy_stages(&copier, &task->stages);
 }

@@ -22,3 +22,9 @@ typedef struct {
 
 // Copies `stages` into a task. `arguments` receives the tensor that each input stands for.
 Task *task_create(Pool *pool, const StageList *stages, TensorList *arguments);
+
+// Maps each of the task's dimensions to its value as a constant.
+Map task_dimension_values(Pool *pool, const Task *task, const int64_t *dimensions);
+
+// The static task that it is at these values, with the same inputs in the same order.
+Task *task_at(Pool *pool, const Task *task, const int64_t *dimensions);

@@ -89,8 +89,11 @@ static void spell_pair(Text *text, const char *open, const char *middle, const I
     text_format(text, "%s(", open);
     spell_index(text, index->left);
     text_format(text, ")%s(", middle);
+    // A divisor is 0 only for an empty tensor, but the quotient may be hoisted out of its loops.
+    bool may_trap = (index->kind == INDEX_DIV || index->kind == INDEX_MOD) && index->right->min < 1;
+    text_add(text, may_trap ? "kt_max(1, " : "");
     spell_index(text, index->right);
-    text_add(text, "))");
+    text_add(text, may_trap ? ")))" : "))");
 }
 
 // C's own division serves where the dividend cannot be negative, and is cheapest when unsigned.

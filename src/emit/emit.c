@@ -118,6 +118,9 @@ void emit_kernel(Text *text, const Kernel *kernel, const char *name) {
         text_format(text, "\nvoid %s_%d(const KtCall *call) {\n", name, i);
         text_format(text, "  const int64_t %s = call->thread, %s = call->threads;\n",
                     phase->thread->name, phase->threads->name);
+        list_each (each, kernel->task->dimensions)
+            text_format(text, "  const int64_t %s = call->dimensions[%d];\n", (*each)->name,
+                        (*each)->dimension->slot);
         list_each (buffer, phase->buffers)
             emit_buffer(text, *buffer);
         emit_block(text, &phase->body, 1);

@@ -131,6 +131,11 @@ const Index *index_not(Pool *pool, const Index *a) {
     return linear(pool, -1, (IndexTerm){a, -1}, (IndexTerm){a, 0});
 }
 
+const Index *index_flag(Pool *pool, const Index *condition) {
+    const Index *above = index_max(pool, index_plus(pool, condition, 1), index_constant(pool, 0));
+    return index_min(pool, above, index_constant(pool, 1));
+}
+
 void index_conjuncts(Arena *arena, const Index *condition, IndexList *out) {
     if (condition->kind == INDEX_MIN) {
         index_conjuncts(arena, condition->left, out);

@@ -85,6 +85,7 @@ const Index *index_equal(Pool *pool, const Index *a, const Index *b);
 const Index *index_inside(Pool *pool, const Index *a, const Index *extent); // 0 <= a < extent
 const Index *index_both(Pool *pool, const Index *a, const Index *b);
 const Index *index_not(Pool *pool, const Index *a);
+const Index *index_flag(Pool *pool, const Index *condition); // 1 where it holds, else 0
 void index_conjuncts(Arena *arena, const Index *condition, IndexList *out); // undecided parts only
 
 static inline bool index_always(const Index *condition) {

@@ -1,5 +1,7 @@
 #include "lower/builder.h"
 
+#include "base/number.h"
+
 #include <assert.h>
 
 struct Scope {
@@ -68,6 +70,24 @@ const Index *loops_let(Builder *builder, const char *name, const Index *index) {
         builder_remember(builder, index, variable);
     }
     return variable;
+}
+
+const Index *loops_let_within(Builder *builder, const char *name, const Index *index, int64_t min,
+                              int64_t max) {
+    min = max_of(min, index->min);
+    max = min_of(max, index->max);
+    if (min >= max)
+        return index_constant(builder->pool, min);
+    const Index *variable = loops_variable(builder, name, min, max);
+    loops_add(builder, (Statement){DO_LET, .variable = variable, .index = index});
+    return variable;
+}
+
+void loops_splice(Builder *builder, const Phase *phase) {
+    list_each (buffer, phase->buffers)
+        note_buffer(builder, *buffer);
+    list_each (statement, phase->body)
+        list_push(builder->pool->arena, builder->scope->block, *statement);
 }
 
 void loops_range(Builder *builder, const Index *variable, const Index *first, const Index *end) {

@@ -37,6 +37,12 @@ const Index *loops_variable(Builder *builder, const char *name, int64_t min, int
 // A variable that holds `index`, or `index` itself when it is as simple.
 const Index *loops_let(Builder *builder, const char *name, const Index *index);
 
+// The same where the caller knows narrower bounds, at least wherever it uses the result.
+const Index *loops_let_within(Builder *builder, const char *name, const Index *index, int64_t min,
+                              int64_t max);
+
+void loops_splice(Builder *builder, const Phase *phase); // appends all its statements
+
 // Each of these opens a scope that loops_end closes. A loop that runs once, or a condition that
 // always holds, leaves no statement. `most` bounds `count`.
 const Index *loops_for(Builder *builder, const char *name, const Index *count, int64_t most);

@@ -4,8 +4,9 @@
 
 #include "base/number.h"
 #include "index/interval.h"
+#include "lower/blocks.h"
+#include "lower/choice.h"
 #include "lower/pointers.h"
-#include "lower/tile.h"
 #include "schedule/lanes.h"
 
 #include <assert.h>
@@ -14,8 +15,12 @@ typedef struct {
     Kernel *kernel;
     Builder builder;
     const Space *space;
-    const Schedule *schedule;
     const Algorithm *algorithm;
+    const Storage *packed[MAX_STAGES]; // each stage's weights, which all uKernels share
+
+    // Of the uKernel in hand. They never run together, so each has all the memory to itself.
+    int ukernel;
+    int64_t scratch_bytes, shared_bytes;
     Sweep sweeps[MAX_STAGES];
 } Lowering;
 
@@ -23,6 +28,8 @@ static Storage *add_storage(Lowering *lowering, const Tensor *tensor, BufferHome
                             size_t place) {
     Arena *arena = lowering->builder.pool->arena;
     Buffer buffer = {tensor->name, tensor->type, home, place};
+    if (home != BUFFER_ARGUMENT && lowering->ukernel)
+        buffer.name = arena_format(arena, "%s_of%d", tensor->name, lowering->ukernel);
     Storage *storage = arena_new(arena, Storage);
     *storage = (Storage){arena_copy(arena, &buffer, sizeof buffer), .strides = tensor->strides};
     map_put(&lowering->builder.storage, tensor, storage);
@@ -54,6 +61,16 @@ static void add_inputs(Lowering *lowering, const Sweep *sweep) {
     }
 }
 
+static void add_weights(Lowering *lowering, int stage) {
+    const Tensor *tensor = pack_weights(&lowering->sweeps[stage]);
+    if (!lowering->packed[stage]) {
+        Storage *storage = add_argument(lowering, (Argument){ARGUMENT_PREPARED, 0, tensor});
+        storage->is_padded = true;
+        lowering->packed[stage] = storage;
+    }
+    map_put(&lowering->builder.storage, tensor, lowering->packed[stage]);
+}
+
 // Whether a reader walks from the end of this dimension straight on to its next start.
 static bool is_walked_across(const Algorithm *algorithm, int stage, int dimension) {
     list_each (nest, algorithm->nests)
@@ -64,21 +81,22 @@ static bool is_walked_across(const Algorithm *algorithm, int stage, int dimensio
 }
 
 // Rows are padded to whole vectors. Planes that lie a large power of two apart fall in the same
-// cache sets, so they get a gap.
+// cache sets, so they get a gap. So do rows of a run-time length, which have room for the longest.
 static void add_intermediate(Lowering *lowering, int stage, bool is_private) {
     Pool *pool = lowering->builder.pool;
     const Nest *nest = &lowering->algorithm->nests.at[stage];
     const Tensor *tensor = nest->stage->output;
     const Span *spans = lowering->sweeps[stage].spans;
-    size_t *used = is_private ? &lowering->kernel->scratch_bytes : &lowering->kernel->shared_bytes;
+    int64_t *used = is_private ? &lowering->scratch_bytes : &lowering->shared_bytes;
     Storage *storage =
-        add_storage(lowering, tensor, is_private ? BUFFER_SCRATCH : BUFFER_SHARED, *used);
+        add_storage(lowering, tensor, is_private ? BUFFER_SCRATCH : BUFFER_SHARED, (size_t)*used);
     int64_t size = (int64_t)type_size(tensor->type), stride = 1;
     int rank = (int)tensor->shape.count;
     storage->is_padded = nest->vectoring == VECTOR_COLUMNS && tensor->type == TYPE_F32 &&
                          !is_walked_across(lowering->algorithm, stage, rank - 1);
     for (int i = rank - 1; i >= 0; i--) {
-        if (i + 2 < rank && stride * size % 128 == 0 &&
+        bool is_plane = i + 2 < rank || (i + 2 == rank && nest_varies(nest, i + 1));
+        if (is_plane && stride * size % 128 == 0 &&
             !is_walked_across(lowering->algorithm, stage, i + 1))
             stride += CACHE_LINE / size;
         storage->strides.at[i] = index_constant(pool, stride);
@@ -88,7 +106,7 @@ static void add_intermediate(Lowering *lowering, int stage, bool is_private) {
     }
     for (int i = 0; is_private && i < rank; i++)
         indices_push(&storage->origin, spans[i].start);
-    *used += (size_t)round_up(stride * size, CACHE_LINE) + CACHE_LINE; // a reader may overrun
+    *used += round_up(stride * size, CACHE_LINE) + CACHE_LINE; // a reader may overrun
 }
 
 static Interval needed_by_readers(const Lowering *lowering, int stage, int last, int axis) {
@@ -134,75 +152,20 @@ static Span producer_span(const Lowering *lowering, int stage, int last, int axi
     return span_create(pool, start, index_max(pool, count, zero), extent->max);
 }
 
-// The loop over this thread's blocks.
-typedef struct {
-    const Index *job, *first;
-    Indices numbers, counts; // of the block along each axis, slowest first
-} Blocks;
-
-static Blocks open_blocks(Lowering *lowering, Sweep *sweep) {
-    Builder *builder = &lowering->builder;
-    Pool *pool = builder->pool;
-    const Indices *axes = &sweep->nest->stage->axes;
-    int order[MAX_AXES];
-    block_order(sweep->nest, sweep->decided, order);
-    Blocks blocks = {0};
-    for (int i = 0; i < axes->count; i++)
-        indices_push(&blocks.counts,
-                     index_over_up(pool, axes->at[order[i]]->extent,
-                                   block_extent(sweep->nest, sweep->decided, order[i])));
-    const Index *jobs = indices_product(pool, &blocks.counts), *threads = builder->phase->threads;
-    const Index *before = index_mul(pool, builder->phase->thread, jobs);
-    blocks.first = loops_let(builder, "first", index_div(pool, before, threads));
-    const Index *end =
-        loops_let(builder, "end", index_div(pool, index_add(pool, before, jobs), threads));
-    blocks.job = loops_variable(builder, "job", 0, jobs->max - 1);
-    loops_range(builder, blocks.job, blocks.first, end);
-
-    Indices position = indices_unflatten(pool, blocks.job, &blocks.counts);
-    for (int i = 0; i < axes->count; i++) {
-        indices_push(&blocks.numbers, loops_let(builder, "block", position.at[i]));
-        const Index *extent = axes->at[order[i]]->extent;
-        int64_t size = block_extent(sweep->nest, sweep->decided, order[i]);
-        const Index *start = index_times(pool, blocks.numbers.at[i], size);
-        const Index *count =
-            index_min(pool, index_constant(pool, size), index_sub(pool, extent, start));
-        sweep->spans[order[i]] = span_create(pool, start, count, size);
-    }
-    return blocks;
-}
-
-// A box that is the same as in the block before is still in its buffer.
-static const Index *box_is_new(Pool *pool, const Blocks *blocks, const Sweep *sweep) {
-    const Index *period = index_constant(pool, 1);
-    for (int64_t i = blocks->numbers.count - 1; i >= 0; i--) {
-        const Index *number = blocks->numbers.at[i];
-        for (int axis = 0; !index_is_constant(number) && axis < sweep->nest->stage->axes.count;
-             axis++)
-            if (index_uses(sweep->spans[axis].start, number) ||
-                index_uses(sweep->spans[axis].count, number))
-                return index_max(pool, index_times(pool, index_mod(pool, blocks->job, period), -1),
-                                 index_sub(pool, blocks->first, blocks->job));
-        period = index_mul(pool, period, blocks->counts.at[i]);
-    }
-    return index_sub(pool, blocks->first, blocks->job);
-}
-
 static void lower_blocks(Lowering *lowering, int first, int last) {
     Builder *builder = &lowering->builder;
-    Blocks blocks = open_blocks(lowering, &lowering->sweeps[last]);
+    Blocks blocks = blocks_open(lowering->space, &lowering->sweeps[last]);
     for (int stage = last - 1; stage >= first; stage--)
         for (int axis = 0; axis < lowering->sweeps[stage].nest->stage->axes.count; axis++)
             lowering->sweeps[stage].spans[axis] = producer_span(lowering, stage, last, axis);
 
     for (int stage = first; stage <= last; stage++) {
         Sweep *sweep = &lowering->sweeps[stage];
-        const Index *is_new = stage < last ? box_is_new(builder->pool, &blocks, sweep) : NULL;
+        const Index *is_new = stage < last ? blocks_box_is_new(&blocks, sweep) : NULL;
         for (int axis = 0; axis < sweep->nest->stage->axes.count; axis++)
             sweep->spans[axis] = span_name(builder, sweep->spans[axis]);
         if (sweep->nest->packs_weights)
-            add_argument(lowering, (Argument){ARGUMENT_PREPARED, 0, pack_weights(sweep)})
-                ->is_padded = true;
+            add_weights(lowering, stage);
         add_inputs(lowering, sweep);
         if (stage + 1 < lowering->algorithm->nests.count)
             add_intermediate(lowering, stage, stage < last);
@@ -213,36 +176,62 @@ static void lower_blocks(Lowering *lowering, int first, int last) {
     loops_end(builder);
 }
 
+static Sweep sweep_of(Lowering *lowering, const Nest *nest, const int32_t *decided) {
+    return (Sweep){&lowering->builder,
+                   nest,
+                   decided,
+                   .panel = panel_width(lowering->space, nest, decided),
+                   .steps_per_load = steps_per_load(lowering->kernel->isa, nest, decided),
+                   .shares_weights = lowering->space->typical != NULL,
+                   .body = nest->stage->body,
+                   .reduction = nest->reduction};
+}
+
+// Puts the phases of one uKernel in its column of `phases`, and returns their number.
+static int lower_ukernel(Lowering *lowering, const Schedule *schedule,
+                         const Phase *phases[][MAX_UKERNELS]) {
+    Builder *builder = &lowering->builder;
+    int count = 0;
+    lowering->scratch_bytes = lowering->shared_bytes = 0;
+    for (int first = 0, stage = 0; stage < lowering->algorithm->nests.count; stage++) {
+        const Nest *nest = &lowering->algorithm->nests.at[stage];
+        lowering->sweeps[stage] = sweep_of(lowering, nest, schedule->stages[stage]);
+        if (schedule->stages[stage][DECIDE_FUSE])
+            continue;
+        phases[count++][lowering->ukernel] = builder_start_phase(builder);
+        if (nest->stage->is_serial) {
+            add_inputs(lowering, &lowering->sweeps[stage]);
+            lower_serial(builder, nest->stage);
+        } else {
+            lower_blocks(lowering, first, stage);
+        }
+        pointers_introduce(builder->pool, builder->phase);
+        first = stage + 1;
+    }
+    Kernel *kernel = lowering->kernel;
+    kernel->scratch_bytes = (size_t)max_of((int64_t)kernel->scratch_bytes, lowering->scratch_bytes);
+    kernel->shared_bytes = (size_t)max_of((int64_t)kernel->shared_bytes, lowering->shared_bytes);
+    return count;
+}
+
 Kernel *kernel_lower(Pool *pool, const Space *space, const Schedule *schedule) {
     Kernel *kernel = arena_new(pool->arena, Kernel);
     *kernel = (Kernel){.task = space->task, .isa = space->target->isa};
     Lowering *lowering = arena_new(pool->arena, Lowering);
-    *lowering = (Lowering){kernel, builder_create(pool, kernel->isa->lanes), space, schedule,
+    *lowering = (Lowering){kernel, builder_create(pool, kernel->isa->lanes), space,
                            .algorithm = space_algorithm(space, schedule->winograd)};
     add_argument(lowering, (Argument){ARGUMENT_OUTPUT, 0, space->task->output});
 
-    for (int first = 0, stage = 0; stage < lowering->algorithm->nests.count; stage++) {
-        const Nest *nest = &lowering->algorithm->nests.at[stage];
-        const int32_t *decided = schedule->stages[stage];
-        lowering->sweeps[stage] =
-            (Sweep){&lowering->builder,
-                    nest,
-                    decided,
-                    .panel = panel_width(space, nest, decided),
-                    .steps_per_load = steps_per_load(kernel->isa, nest, decided),
-                    .body = nest->stage->body,
-                    .reduction = nest->reduction};
-        if (decided[DECIDE_FUSE])
-            continue;
-        list_push(pool->arena, &kernel->phases, builder_start_phase(&lowering->builder));
-        if (nest->stage->is_serial) {
-            add_inputs(lowering, &lowering->sweeps[stage]);
-            lower_serial(&lowering->builder, nest->stage);
-        } else {
-            lower_blocks(lowering, first, stage);
-        }
-        pointers_introduce(pool, lowering->builder.phase);
-        first = stage + 1;
+    const Phase *phases[MAX_STAGES][MAX_UKERNELS] = {{0}};
+    int64_t count = 0;
+    for (; lowering->ukernel <= schedule->other_count; lowering->ukernel++) {
+        Schedule one = schedule_ukernel(schedule, lowering->ukernel);
+        count = max_of(count, lower_ukernel(lowering, &one, phases));
     }
+    for (int i = 0; i < count; i++)
+        list_push(pool->arena, &kernel->phases,
+                  schedule->other_count
+                      ? lower_choice(&lowering->builder, space, schedule, phases[i])
+                      : phases[i][0]);
     return kernel;
 }

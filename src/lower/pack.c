@@ -1,5 +1,6 @@
 // The packed order is [block of columns][other axes][pass][panel][steps][columns of the panel],
-// which is the order of a sweep, so that the weights are one stream from memory.
+// which is the order of a sweep, so that the weights are one stream from memory. Weights that
+// uKernels share cannot follow the blocks and passes of each, and are packed as if there were one.
 #include "base/number.h"
 #include "lower/tile.h"
 
@@ -33,9 +34,11 @@ Tensor *pack_weights(Sweep *sweep) {
     const Index *column = axes->at[nest->columns], *first = steps->at[0];
     const Span *span = &sweep->spans[nest->columns];
     int64_t panel = sweep->panel, columns = column->max + 1, block = span_alignment(span);
-    if (block < span->most || block % panel)
+    if (sweep->shares_weights || block < span->most || block % panel)
         block = round_up(columns, panel);
-    int64_t depth = sweep->decided[DECIDE_DEPTH] ? sweep->decided[DECIDE_DEPTH] : first->max + 1;
+    int64_t depth = sweep->decided[DECIDE_DEPTH];
+    if (sweep->shares_weights || !depth)
+        depth = first->max + 1;
 
     Packing packing = {.pool = pool, .values = {.arena = pool->arena}};
     add_digit(&packing, column, index_over(pool, column, block), ceil_div(columns, block), block);

@@ -16,7 +16,8 @@ typedef struct {
     const Indices *steps;
     Op op;
     Address next_panel; // its buffer is NULL without prefetching
-    int64_t pace;       // bytes of it to fetch for each step
+    const Index *pace;  // bytes of it to fetch for each step
+    int64_t top_pace;   // that the instructions can keep up
 } Reducer;
 
 // A place in the reduction: the summands with the outer `level` axes given their values.
@@ -110,11 +111,11 @@ static void prefetch(const Reducer *reducer, const Cursor *cursor, const Index *
         return;
     const Index *extent = pass_extent(reducer, cursor->level);
     const Index *walked = index_add(pool, index_mul(pool, cursor->walked, extent), step);
-    for (int64_t ahead = 0; ahead < steps * reducer->pace; ahead += CACHE_LINE)
-        loops_add(reducer->sweep->builder,
-                  (Statement){
-                      DO_PREFETCH, .address = reducer->next_panel,
-                      .index = index_plus(pool, index_times(pool, walked, reducer->pace), ahead)});
+    for (int64_t ahead = 0; ahead < steps * reducer->top_pace; ahead += CACHE_LINE)
+        loops_add(
+            reducer->sweep->builder,
+            (Statement){DO_PREFETCH, .address = reducer->next_panel,
+                        .index = index_plus(pool, index_mul(pool, walked, reducer->pace), ahead)});
 }
 
 // One step for each lane, from `first` on. False if they must be taken one by one.
@@ -248,6 +249,32 @@ static void reduce_from(const Reducer *reducer, Cursor cursor) {
     loops_end(reducer->sweep->builder);
 }
 
+// Elements from the start of a tile's weights to those of the next panel that the sweep comes to.
+// Shared weights lie panel by panel, so a sweep jumps at the end of its columns.
+static const Index *to_next_panel(const Sweep *sweep, const Tile *tile, int64_t steps) {
+    Pool *pool = sweep->builder->pool;
+    const Nest *nest = sweep->nest;
+    const Span *span = &sweep->spans[nest->columns];
+    int64_t all = nest_steps(nest), panel = sweep->panel;
+    bool has_others = nest->weight_axes != 1U << nest->columns;
+    if (!sweep->shares_weights || (steps == all && !has_others))
+        return index_constant(pool, steps * panel);
+    const Index *swept =
+        index_plus(pool, index_sub(pool, tile->at[nest->columns], span->start), panel);
+    const Index *at_end = index_sub(pool, swept, span->count);
+    const Index *wraps = index_flag(pool, at_end);
+    const Index *finishes =
+        index_flag(pool, index_both(pool, at_end, index_plus(pool, tile->pass, -tile->pass->max)));
+    const Index *onward =
+        has_others ? index_constant(pool, round_up(nest_extent(nest, nest->columns), panel))
+                   : swept;
+    const Index *to_next_pass = index_plus(pool, index_times(pool, swept, -all), steps * panel);
+    const Index *to_first_pass = index_times(pool, index_plus(pool, onward, -panel), all);
+    const Index *jumps = index_add(pool, index_mul(pool, wraps, to_next_pass),
+                                   index_mul(pool, finishes, to_first_pass));
+    return loops_let(sweep->builder, "distance", index_plus(pool, jumps, all * panel));
+}
+
 static void aim_prefetch(Reducer *reducer, const Summand *first) {
     Builder *builder = reducer->sweep->builder;
     Pool *pool = builder->pool;
@@ -264,10 +291,18 @@ static void aim_prefetch(Reducer *reducer, const Summand *first) {
     Address address = loops_address(
         builder,
         term->args[reducer->sweep->reduction.term->args[0] != reducer->sweep->reduction.weights]);
-    reducer->pace = ceil_div(panel * (int64_t)sizeof(float), tile->visitors);
-    int64_t slice = ceil_div(steps * reducer->pace, sizeof(float));
-    int64_t distance = tile->visitors > 1 ? steps * panel : LONE_DISTANCE;
-    const Index *ahead = index_plus(pool, index_times(pool, tile->number, slice), distance);
+    int64_t bytes = panel * (int64_t)sizeof(float);
+    const Index *visitors = loops_let(builder, "visitors", tile->visitors);
+    reducer->top_pace = ceil_div(bytes, tile->few_visitors);
+    reducer->pace = loops_let(builder, "pace",
+                              index_div(pool, index_plus(pool, visitors, bytes - 1), visitors));
+    const Index *slice =
+        index_over_up(pool, index_times(pool, reducer->pace, steps), sizeof(float));
+    const Index *further =
+        index_plus(pool, to_next_panel(reducer->sweep, tile, steps), -LONE_DISTANCE);
+    further = index_mul(pool, further, index_flag(pool, index_plus(pool, visitors, -2)));
+    const Index *ahead = index_add(pool, index_mul(pool, tile->number, slice),
+                                   index_plus(pool, further, LONE_DISTANCE));
     address.offset = loops_let(builder, "next", index_add(pool, address.offset, ahead));
     reducer->next_panel = address;
 }

@@ -1,6 +1,7 @@
 #include "lower/region.h"
 
 #include "base/number.h"
+#include "index/interval.h"
 
 enum { MOST_BLOCKS_TRIED = 1 << 14 };
 
@@ -17,6 +18,11 @@ static void note_size(Span *span, int64_t size, bool *overflows) {
 
 Span span_create(Pool *pool, const Index *start, const Index *count, int64_t limit) {
     Span span = {.start = start, .count = count};
+    if (count->slots) {
+        span.most = max_of(min_of(index_most(pool, count), limit), 0);
+        span.is_open = true;
+        return span;
+    }
     IndexList variables = {0};
     index_variables(pool->arena, count, &variables);
     int64_t *values = arena_array(pool->arena, int64_t, variables.count);
@@ -59,7 +65,9 @@ Span span_name(Builder *builder, Span span) {
         const Index *units = loops_let(builder, "start", index_over(pool, span.start, unit));
         span.start = index_times(pool, units, unit);
     }
-    if (!index_is_constant(span.count)) {
+    if (span.is_open) {
+        span.count = loops_let_within(builder, "count", span.count, 0, span.most);
+    } else if (!index_is_constant(span.count)) {
         const Index *count = loops_variable(builder, "count", 0, span.most);
         loops_add(builder, (Statement){DO_LET, .variable = count, .index = span.count});
         span.count = count;
@@ -125,6 +133,35 @@ Runs cover_rows(Pool *pool, const Span *span, int64_t height) {
     return runs;
 }
 
+// How many of `tiles` tiles that share `count` rows evenly are taller than `height`.
+static const Index *taller_than(Builder *builder, const Index *count, const Index *tiles,
+                                int64_t height) {
+    Pool *pool = builder->pool;
+    const Index *excess = index_sub(pool, count, index_times(pool, tiles, height));
+    const Index *taller = index_min(pool, index_max(pool, excess, index_constant(pool, 0)), tiles);
+    return height ? loops_let(builder, "taller", taller) : tiles;
+}
+
+Runs cover_open_rows(Builder *builder, const Span *span, int64_t height, const Index **tiles) {
+    Pool *pool = builder->pool;
+    Runs runs = {0};
+    *tiles = loops_let(builder, "tiles", index_over_up(pool, span->count, height));
+    const Index *done = index_constant(pool, 0);
+    for (int64_t size = min_of(height, span->most); size > 0; size--) {
+        int64_t most = ceil_div(span->most, height);
+        if (size + 1 < height) // more tiles than this have rows enough to be taller
+            most = min_of(most, (height - 1) / (height - size - 1));
+        if (span->count->min >= (size + 1) * most)
+            break;
+        const Index *reached = taller_than(builder, span->count, *tiles, size - 1);
+        list_push(pool->arena, &runs,
+                  (Run){NULL, index_add(pool, span->start, index_times(pool, done, size + 1)),
+                        index_constant(pool, size), index_sub(pool, reached, done), most, done});
+        done = reached;
+    }
+    return runs;
+}
+
 Runs cover_columns(Pool *pool, const Span *span, int64_t panel, int lanes) {
     Runs runs = {0};
     if (cover_with_tails(pool, &runs, span, panel))
@@ -137,6 +174,24 @@ Runs cover_columns(Pool *pool, const Span *span, int64_t panel, int lanes) {
         list_push(pool->arena, &runs,
                   (Run){index_plus(pool, last, -1), index_add(pool, span->start, whole), last,
                         index_constant(pool, 1), 1, index_constant(pool, 0)});
+    return runs;
+}
+
+Runs cover_open_columns(Builder *builder, const Span *span, int64_t panel, int lanes) {
+    Pool *pool = builder->pool;
+    Runs runs = {0};
+    const Index *whole = loops_let(builder, "panels", index_over(pool, span->count, panel));
+    const Index *rest = loops_let(builder, "rest", index_modulo(pool, span->count, panel));
+    const Index *start = index_add(pool, span->start, index_times(pool, whole, panel));
+    add_run(pool, &runs, span, panel, whole, span->most / panel);
+    for (int64_t least = 1; least <= rest->max; least += lanes) {
+        const Index *fits =
+            index_inside(pool, index_plus(pool, rest, -least), index_constant(pool, lanes));
+        const Index *width = loops_let_within(builder, "width", rest, least, least + lanes - 1);
+        if (!index_never(fits))
+            list_push(pool->arena, &runs,
+                      (Run){fits, start, width, index_constant(pool, 1), 1, whole});
+    }
     return runs;
 }
 

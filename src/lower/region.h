@@ -11,9 +11,10 @@ typedef struct {
     int64_t most;   // the largest count
     int size_count; // of the counts that occur; 0 when there are too many to list
     int64_t sizes[MAX_SIZES];
+    bool is_open; // the count depends on run-time dimensions, and may be anything up to `most`
 } Span;
 
-// Works out the sizes by trying every block, so the indices must use block numbers alone.
+// Works out the sizes by trying every block, unless they depend on run-time dimensions.
 Span span_create(Pool *pool, const Index *start, const Index *count, int64_t limit);
 
 // The same range with short names for its ends. The start stays a visible multiple of what it was.
@@ -37,8 +38,15 @@ typedef List(Run) Runs;
 // up to 6 are 5 + 5 + 4, since a short tile cannot keep the multipliers busy.
 Runs cover_rows(Pool *pool, const Span *span, int64_t height);
 
+// The same for an open span: it has a run for every height, and at most two of them have tiles.
+// `tiles` receives the number of those.
+Runs cover_open_rows(Builder *builder, const Span *span, int64_t height, const Index **tiles);
+
 // With whole panels, then what is left.
 Runs cover_columns(Pool *pool, const Span *span, int64_t panel, int lanes);
+
+// For an open span and a tile that gains from its width: what is left is one narrower tile.
+Runs cover_open_columns(Builder *builder, const Span *span, int64_t panel, int lanes);
 
 // Opens the loop over a run's tiles. Returns the tile's number in the run, and gives its start.
 const Index *run_open(Builder *builder, const Run *run, const char *name, const Index **start);

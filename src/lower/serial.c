@@ -27,14 +27,17 @@ static void copy_initial(Builder *builder, const Stage *stage) {
 static void scatter(Builder *builder, const Stage *stage, const Map *values) {
     Pool *pool = builder->pool;
     const Indices *shape = &stage->output->shape;
-    const Index *target = loops_lookup(builder, expr_substitute(pool, stage->target, values),
-                                       indices_product(pool, shape));
+    const Index *elements = indices_product(pool, shape);
+    const Index *target =
+        loops_lookup(builder, expr_substitute(pool, stage->target, values), elements);
+    loops_if(builder, index_plus(pool, elements, -1));
     Indices position = indices_unflatten(pool, target, shape);
     const Expr *place = expr_load(pool, stage->output, &position);
     const Expr *value = expr_substitute(pool, stage->body, values);
     loops_store(builder, place,
                 stage->combine == OP_NONE ? value
                                           : expr_binary(pool, stage->combine, place, value));
+    loops_end(builder);
 }
 
 void lower_serial(Builder *builder, const Stage *stage) {

@@ -7,10 +7,20 @@
 // Tiles that touch the padding get code of their own, up to so many in a row of the image.
 enum { MOST_BORDER_TILES = 4 };
 
+// A block of run-time rows prefetches in full if it is at least such a fraction of the largest.
+enum { FEW_OF_MOST = 8 };
+
 typedef void Inner(const Sweep *sweep, Tile tile);
 
 static bool is_tiled(const Nest *nest, int axis) {
     return axis == nest->rows || axis == nest->columns || nest->unrolled >> axis & 1;
+}
+
+// Makes the tile's number the slower digit of one that counts `count` more visits to its panel.
+static void add_visits(Pool *pool, Tile *tile, const Index *count) {
+    tile->number = index_mul(pool, tile->number, count);
+    tile->visitors = index_mul(pool, tile->visitors, count);
+    tile->few_visitors *= index_is_constant(count) ? count->max : 1;
 }
 
 // Opens loops over the axes that a tile does not span. Returns their number.
@@ -26,8 +36,8 @@ static int open_others(const Sweep *sweep, Tile *tile, bool sharing_weights) {
         const Index *step = loops_for(sweep->builder, "outer", span->count, span->most);
         tile->at[i] = index_add(pool, span->start, step);
         if (shares) {
-            tile->number = index_add(pool, index_times(pool, tile->number, span->most), step);
-            tile->visitors *= span->most;
+            add_visits(pool, tile, span->is_open ? span->count : index_constant(pool, span->most));
+            tile->number = index_add(pool, tile->number, step);
         }
         opened++;
     }
@@ -136,31 +146,105 @@ static void dispatch_rows(const Sweep *sweep, Tile tile, Inner *inner) {
     either(sweep, clear_of_padding(sweep, &tile, rows, range), tile, inner, rows_side);
 }
 
-static void sweep_rows(const Sweep *sweep, Tile tile, Inner *inner) {
+// Where tiles stand as to the padding.
+typedef enum { BORDERS_PEELED, BORDERS_APART, BORDERS_UNKNOWN } Borders;
+
+static void sweep_run(const Sweep *sweep, Tile tile, Inner *inner, const Run *run,
+                      Borders borders) {
     Pool *pool = sweep->builder->pool;
-    int rows = sweep->nest->rows, opened = open_others(sweep, &tile, true);
-    if (rows < 0) {
+    tile.is_interior = borders == BORDERS_APART ||
+                       (borders == BORDERS_PEELED && index_always(run_is_clear(sweep, &tile, run)));
+    const Index *step = run_open(sweep->builder, run, "down", &tile.at[sweep->nest->rows]);
+    tile.number = index_add(pool, tile.number, index_add(pool, run->number, step));
+    tile.height = index_value(run->size);
+    if (borders == BORDERS_UNKNOWN)
+        dispatch_rows(sweep, tile, inner);
+    else
         inner(sweep, tile);
-        close_loops(sweep, opened);
-        return;
-    }
-    int64_t height = sweep->decided[DECIDE_HEIGHT],
-            tiles = ceil_div(sweep->spans[rows].most, height);
-    Runs runs = cover_rows(pool, &sweep->spans[rows], height);
-    bool is_peeled = peel_borders(sweep, &tile, &runs);
-    const Index *before = index_times(pool, tile.number, tiles);
-    tile.visitors *= tiles;
-    list_each (run, runs) {
-        tile.is_interior = is_peeled && index_always(run_is_clear(sweep, &tile, run));
-        const Index *step = run_open(sweep->builder, run, "down", &tile.at[rows]);
-        tile.number = index_add(pool, before, index_add(pool, run->number, step));
-        tile.height = index_value(run->size);
-        if (is_peeled)
-            inner(sweep, tile);
+    run_close(sweep->builder);
+}
+
+static void sweep_known_rows(const Sweep *sweep, Tile tile, Inner *inner) {
+    Pool *pool = sweep->builder->pool;
+    const Span *span = &sweep->spans[sweep->nest->rows];
+    int64_t height = sweep->decided[DECIDE_HEIGHT];
+    Runs runs = cover_rows(pool, span, height);
+    Borders borders = peel_borders(sweep, &tile, &runs) ? BORDERS_PEELED : BORDERS_UNKNOWN;
+    add_visits(pool, &tile, index_constant(pool, ceil_div(span->most, height)));
+    list_each (run, runs)
+        sweep_run(sweep, tile, inner, run, borders);
+}
+
+// Narrows the span to its rows that are clear of the padding. False unless those are one range.
+static bool find_interior(const Sweep *sweep, const Tile *tile, Span *span) {
+    Builder *builder = sweep->builder;
+    Pool *pool = builder->pool;
+    int rows = sweep->nest->rows;
+    const Index *row = loops_variable(builder, "row", 0, nest_extent(sweep->nest, rows) - 1);
+    const Index *limit = index_add(pool, span->start, span->count);
+    const Index *first = span->start, *end = limit;
+    IndexList parts = {0};
+    index_conjuncts(pool->arena, clear_of_padding(sweep, tile, rows, (Interval){row, row}), &parts);
+    list_each (part, parts) {
+        int64_t slope;
+        if (!index_stride(*part, row, &slope) || slope == 0)
+            return false;
+        const Index *margin = index_replace(pool, *part, row, index_constant(pool, 0));
+        margin = index_over(pool, margin, slope > 0 ? slope : -slope);
+        if (slope > 0)
+            first = index_max(pool, first, index_times(pool, margin, -1));
         else
-            dispatch_rows(sweep, tile, inner);
-        run_close(sweep->builder);
+            end = index_min(pool, end, index_plus(pool, margin, 1));
     }
+    span->start = loops_let(builder, "inside", index_min(pool, first, limit));
+    const Index *count =
+        index_max(pool, index_sub(pool, end, span->start), index_constant(pool, 0));
+    span->count = loops_let_within(builder, "count", count, 0, span->most);
+    return true;
+}
+
+// The rows on both sides of the interior, one at a time.
+static void sweep_borders(const Sweep *sweep, Tile tile, Inner *inner, const Span *interior) {
+    Builder *builder = sweep->builder;
+    Pool *pool = builder->pool;
+    int rows = sweep->nest->rows;
+    const Span *all = &sweep->spans[rows];
+    const Index *step =
+        loops_for(builder, "border", index_sub(pool, all->count, interior->count), all->most);
+    const Index *row = index_add(pool, all->start, step);
+    const Index *is_past = index_flag(pool, index_sub(pool, row, interior->start));
+    row = index_add(pool, row, index_mul(pool, is_past, interior->count));
+    tile.at[rows] = loops_let_within(builder, "row", row, 0, nest_extent(sweep->nest, rows) - 1);
+    tile.height = 1;
+    tile.is_interior = false;
+    inner(sweep, tile);
+    loops_end(builder);
+}
+
+static void sweep_open_rows(const Sweep *sweep, Tile tile, Inner *inner) {
+    Pool *pool = sweep->builder->pool;
+    Span span = sweep->spans[sweep->nest->rows];
+    int64_t height = sweep->decided[DECIDE_HEIGHT], few = tile.few_visitors;
+    bool is_apart = !sweep->nest->pads_rows || find_interior(sweep, &tile, &span);
+    const Index *tiles;
+    Runs runs = cover_open_rows(sweep->builder, &span, height, &tiles);
+    add_visits(pool, &tile, index_max(pool, tiles, index_constant(pool, 1)));
+    list_each (run, runs) {
+        tile.few_visitors = few * min_of(run->most, max_of(run->most / FEW_OF_MOST, 2));
+        sweep_run(sweep, tile, inner, run, is_apart ? BORDERS_APART : BORDERS_UNKNOWN);
+    }
+    if (sweep->nest->pads_rows && is_apart)
+        sweep_borders(sweep, tile, inner, &span);
+}
+
+static void sweep_rows(const Sweep *sweep, Tile tile, Inner *inner) {
+    int rows = sweep->nest->rows, opened = open_others(sweep, &tile, true);
+    if (rows < 0)
+        inner(sweep, tile);
+    else if (sweep->spans[rows].is_open)
+        sweep_open_rows(sweep, tile, inner);
+    else
+        sweep_known_rows(sweep, tile, inner);
     close_loops(sweep, opened);
 }
 
@@ -171,8 +255,10 @@ static void sweep_columns(const Sweep *sweep, Tile tile, Inner *inner) {
         return;
     }
     int lanes = nest->vectoring == VECTOR_COLUMNS ? sweep->builder->lanes : 1;
-    Runs runs =
-        cover_columns(sweep->builder->pool, &sweep->spans[nest->columns], sweep->panel, lanes);
+    const Span *span = &sweep->spans[nest->columns];
+    Runs runs = span->is_open && nest->shares_data
+                    ? cover_open_columns(sweep->builder, span, sweep->panel, lanes)
+                    : cover_columns(sweep->builder->pool, span, sweep->panel, lanes);
     list_each (run, runs) {
         run_open(sweep->builder, run, "across", &tile.at[nest->columns]);
         tile.width = run->size;
@@ -212,7 +298,8 @@ static void along_the_columns(const Sweep *sweep, Tile tile) {
 
 void sweep_box(Sweep *sweep) {
     Pool *pool = sweep->builder->pool;
-    Tile tile = {.height = 1, .width = index_constant(pool, 1), .visitors = 1};
+    Tile tile = {.height = 1, .width = index_constant(pool, 1), .few_visitors = 1};
+    tile.visitors = tile.width;
     tile.number = index_constant(pool, 0);
     int opened = open_others(sweep, &tile, false);
     int64_t depth = sweep->decided[DECIDE_DEPTH];

@@ -11,8 +11,9 @@ typedef struct {
     const Nest *nest;
     const int32_t *decided;
     Span spans[MAX_AXES];
-    int64_t panel;      // elements across a full register tile
-    int steps_per_load; // of the data; see schedule/lanes.h
+    int64_t panel;       // elements across a full register tile
+    int steps_per_load;  // of the data; see schedule/lanes.h
+    bool shares_weights; // with other uKernels, so their order is not this sweep's own
 
     // The stage's body and reduction, with the weights read from their packed copy.
     const Expr *body;
@@ -26,7 +27,8 @@ typedef struct {
     const Index *width;     // in elements
     const Index *pass;      // over the reduction, when the schedule limits its depth
     const Index *number;    // among the tiles that use one panel of weights...
-    int64_t visitors;       // ...of which there are at most so many
+    const Index *visitors;  // ...of which there are at most so many
+    int64_t few_visitors;   // prefetching needs enough instructions for as few as this
     bool is_interior;       // every row is known to be clear of the padding
     bool has_clear_columns; // and so is every column
 } Tile;

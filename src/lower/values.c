@@ -210,7 +210,12 @@ static const Value *loops_looked_up(Builder *builder, const Expr *expr, bool is_
     const Index *variable = loops_lookup(builder, expr->args[0], expr->index->extent);
     Map values = {.arena = builder->pool->arena};
     map_put(&values, expr->index, variable);
-    return loops_as(builder, expr_substitute(builder->pool, expr->args[1], &values), is_vector);
+    // A failed lookup reads element 0, unless the table is empty at these sizes.
+    const Expr *found =
+        expr_guard(builder->pool, index_plus(builder->pool, expr->index->extent, -1),
+                   expr_substitute(builder->pool, expr->args[1], &values),
+                   expr_number(builder->pool, expr->type, 0));
+    return loops_as(builder, found, is_vector);
 }
 
 static const Value *loops_node(Builder *builder, const Expr *expr, const Index *lane) {

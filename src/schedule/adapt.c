@@ -5,7 +5,8 @@
 #include <math.h>
 
 Pattern pattern_of(const Space *space, const Schedule *schedule) {
-    return (Pattern){*schedule, space_algorithm(space, schedule->winograd)->nests.count};
+    return (Pattern){schedule_ukernel(schedule, 0),
+                     space_algorithm(space, schedule->winograd)->nests.count};
 }
 
 // Nothing fused and every extent at its largest, so a decision is 0 only if it is a switch or does

@@ -2,6 +2,7 @@
 // model finds.
 #include "schedule/cost.h"
 #include "schedule/space.h"
+#include "schedule/ukernel.h"
 
 #include <math.h>
 
@@ -101,6 +102,8 @@ Schedule schedule_complete(const Space *space, const Schedule *partial) {
 }
 
 Schedule schedule_default(const Space *space) {
+    if (space->typical)
+        return ukernel_default(space);
     Descent best = {.cycles = NAN};
     list_each (algorithm, space->algorithms) {
         Schedule partial = schedule_undecided(algorithm->winograd);

@@ -2,6 +2,7 @@
 
 #include "base/number.h"
 #include "index/interval.h"
+#include "schedule/cut.h"
 #include "schedule/lanes.h"
 #include "schedule/space.h"
 
@@ -129,7 +130,7 @@ typedef struct {
 static Touched touched_by(const Part *part, double share) {
     const Nest *nest = part->nest;
     double across = part->columns / (double)nest_extent(nest, nest->columns), weights = across;
-    double output = (double)tensor_elements(nest->stage->output) * sizeof(float);
+    double output = nest->outputs * sizeof(float);
     for (int i = 0; i < nest->stage->axes.count; i++)
         if (i != nest->columns && nest->weight_axes >> i & 1)
             weights /= (double)nest_extent(nest, i);
@@ -213,10 +214,11 @@ static Blocks cut_blocks(const Space *space, const Nest *last, const int32_t *de
     Blocks blocks = {.last = last, .blocks = 1};
     block_order(last, decided, blocks.order);
     double leading_fill = 0;
+    int64_t sizes[MAX_AXES];
+    cut_sizes(space, last, decided, sizes);
     for (int i = 0; i < last->stage->axes.count; i++) {
         int axis = blocks.order[i];
-        int64_t extent = nest_extent(last, axis),
-                size = max_of(block_extent(last, decided, axis), 1);
+        int64_t extent = nest_extent(last, axis), size = sizes[axis];
         int64_t count = ceil_div(extent, size), typical = count > 2 ? size : 0;
         box->bounds[axis] = (Bounds){typical, typical + size - 1};
         box->moves_with[axis] = count > 1 ? 1U << axis : 0;
@@ -368,6 +370,11 @@ static void cost_phase(const Space *space, const Schedule *schedule, int first, 
 }
 
 Cost schedule_cost(const Space *space, const Schedule *schedule) {
+    if (space->typical) {
+        Schedule clipped = schedule_ukernel(schedule, 0);
+        schedule_repair(space->typical, &clipped);
+        return schedule_cost(space->typical, &clipped);
+    }
     Cost cost = {.stage_count = space_algorithm(space, schedule->winograd)->nests.count};
     for (int first = 0, last = 0; last < cost.stage_count; last++) {
         if (!schedule->stages[last][DECIDE_FUSE]) {

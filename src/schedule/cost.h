@@ -31,4 +31,5 @@ typedef struct {
     double cycles;
 } Cost;
 
+// With run-time dimensions: that of the first uKernel at their typical values.
 Cost schedule_cost(const Space *space, const Schedule *schedule);

@@ -1,23 +1,32 @@
 #include "schedule/merge.h"
 
 #include "compute/reduction.h"
+#include "index/dimension.h"
 
 #include <inttypes.h>
 
-static bool walk_as_one(const Index *offset, const Index *slow, const Index *fast) {
-    int64_t slow_stride, fast_stride;
-    return index_stride(offset, slow, &slow_stride) && index_stride(offset, fast, &fast_stride) &&
-           slow_stride == fast_stride * fast->extent->max;
+typedef struct {
+    Pool *pool;
+    StageList stages;
+    bool joins_ranges; // whether the faster of two axes may have its extent at run time
+} Merger;
+
+static bool walk_as_one(Pool *pool, const Index *offset, const Index *slow, const Index *fast) {
+    const Index *stride = index_slope(pool, offset, fast);
+    return stride && index_is_size(stride) &&
+           index_slope(pool, offset, slow) == index_mul(pool, stride, fast->extent);
 }
 
-static bool can_merge(Pool *pool, const Expr *body, const Index *slow, const Index *fast) {
-    if (!index_is_constant(fast->extent))
+static bool can_merge(const Merger *merger, const Expr *body, const Index *slow,
+                      const Index *fast) {
+    Pool *pool = merger->pool;
+    if (fast->slots && !merger->joins_ranges)
         return false;
     ExprList nodes = expr_nodes(pool->arena, body);
     list_each (each, nodes) {
         const Expr *node = *each;
         if (node->kind == EXPR_LOAD
-                ? !walk_as_one(load_offset(pool, node), slow, fast)
+                ? !walk_as_one(pool, load_offset(pool, node), slow, fast)
                 : node->index && (index_uses(node->index, slow) || index_uses(node->index, fast)))
             return false;
     }
@@ -41,7 +50,8 @@ static int64_t step_size(Pool *pool, const Expr *load, const Index *step) {
     return index_stride(load_offset(pool, load), step, &stride) ? imaxabs(stride) : INT64_MAX;
 }
 
-static void order_steps(Pool *pool, Stage *stage) {
+static void order_steps(const Merger *merger, Stage *stage) {
+    Pool *pool = merger->pool;
     Reduction reduction = reduction_find(stage->body);
     if (!reduction.reduce)
         return;
@@ -60,7 +70,7 @@ static void order_steps(Pool *pool, Stage *stage) {
     }
     for (int i = (int)steps.count - 2; i >= 0; i--) {
         Map values = {.arena = pool->arena};
-        if (can_merge(pool, term, steps.at[i], steps.at[i + 1])) {
+        if (can_merge(merger, term, steps.at[i], steps.at[i + 1])) {
             merge_pair(pool, &steps, i, &values);
             term = expr_substitute(pool, term, &values);
         }
@@ -110,7 +120,9 @@ static const Expr *load_merged(Pool *pool, const Expr *expr, void *context) {
 
 // An intermediate is computed in boxes, and a box in merged axes may be much more than its readers
 // need. So it merges only what they have merged, or what gives a contraction longer rows.
-static void merge_stage(Pool *pool, const StageList *stages, Stage *stage, bool is_intermediate) {
+static void merge_stage(const Merger *merger, Stage *stage, bool is_intermediate) {
+    Pool *pool = merger->pool;
+    const StageList *stages = &merger->stages;
     const Stage before = *stage;
     Reshaping reshaping = {.before = &before};
     bool is_free = !is_intermediate || reduction_find(stage->body).data;
@@ -119,8 +131,8 @@ static void merge_stage(Pool *pool, const StageList *stages, Stage *stage, bool 
         const Index *slow = axes.at[i], *fast = axes.at[i + 1];
         const Index *offset = indices_dot(pool, &stage->position, &stage->output->strides);
         Map values = {.arena = pool->arena};
-        if (!stage->condition && walk_as_one(offset, slow, fast) &&
-            can_merge(pool, stage->body, slow, fast) &&
+        if (!stage->condition && walk_as_one(pool, offset, slow, fast) &&
+            can_merge(merger, stage->body, slow, fast) &&
             (is_free || readers_wrap(pool->arena, stages, &before, before.axes.at[i + 1]))) {
             merge_pair(pool, &axes, i, &values);
             stage_change_axes(pool, stage, &axes, &values);
@@ -138,15 +150,44 @@ static void merge_stage(Pool *pool, const StageList *stages, Stage *stage, bool 
         stage_rewrite(pool, *reader, load_merged, &reshaping);
 }
 
-StageList merge_axes(Pool *pool, const StageList *stages) {
+static StageList merge_all(Pool *pool, const StageList *stages, bool joins_ranges) {
     StageList copies = {0};
     list_each (stage, *stages)
         list_push(pool->arena, &copies, arena_copy(pool->arena, *stage, sizeof **stage));
+    Merger merger = {pool, copies, joins_ranges};
     for (int i = copies.count - 1; i >= 0; i--) {
         if (copies.at[i]->is_serial)
             continue;
-        order_steps(pool, copies.at[i]);
-        merge_stage(pool, &copies, copies.at[i], i + 1 < copies.count);
+        order_steps(&merger, copies.at[i]);
+        merge_stage(&merger, copies.at[i], i + 1 < copies.count);
     }
     return copies;
+}
+
+static bool wraps_at_run_time(const Index *index) {
+    if (index_is_size(index))
+        return false;
+    for (int i = 0; i < index->term_count; i++)
+        if (wraps_at_run_time(index->terms[i].atom))
+            return true;
+    return index->left && (index->kind == INDEX_PRODUCT || !index_is_constant(index->right) ||
+                           wraps_at_run_time(index->left));
+}
+
+// A box that wraps around at a run-time extent has no useful bound, so such axes are merged only if
+// producers and readers all agree on it.
+StageList merge_axes(Pool *pool, const StageList *stages) {
+    StageList merged = merge_all(pool, stages, true);
+    bool wraps = false;
+    list_each (stage, merged) {
+        ExprList nodes = stage_nodes(pool->arena, *stage);
+        list_each (each, nodes) {
+            const Tensor *tensor = (*each)->tensor;
+            bool is_intermediate = tensor && tensor->definition && !tensor->is_constant;
+            for (int i = 0; is_intermediate && i < (*each)->indices->count; i++)
+                wraps |=
+                    (*each)->indices->at[i]->slots && wraps_at_run_time((*each)->indices->at[i]);
+        }
+    }
+    return wraps ? merge_all(pool, stages, false) : merged;
 }

@@ -1,26 +1,68 @@
 #include "schedule/nest.h"
 
+#include "base/number.h"
 #include "schedule/merge.h"
+
+#include <math.h>
 
 // The most points that unrolled axes may put in one tile: Winograd's 6 by 6.
 enum { MAX_UNROLLED = 36 };
 
 int64_t nest_extent(const Nest *nest, int axis) {
-    return axis < 0 ? 1 : nest->stage->axes.at[axis]->extent->max;
+    return axis < 0 ? 1 : nest->extents[axis];
 }
 
 int64_t nest_first_steps(const Nest *nest) {
-    const Expr *reduce = nest->reduction.reduce;
-    return reduce ? reduce->indices->at[0]->extent->max : 1;
+    return nest->first_steps;
 }
 
 int64_t nest_last_steps(const Nest *nest) {
-    const Expr *reduce = nest->reduction.reduce;
-    return reduce ? reduce->indices->at[reduce->indices->count - 1]->extent->max : 1;
+    return nest->last_steps;
 }
 
 int64_t nest_steps(const Nest *nest) {
-    return nest->reduction.reduce ? (int64_t)indices_points(nest->reduction.reduce->indices) : 1;
+    return nest->steps;
+}
+
+bool nest_varies(const Nest *nest, int axis) {
+    return axis >= 0 && nest->stage->axes.at[axis]->slots;
+}
+
+int64_t nest_producer_row(const Nest *nest) {
+    list_each (read, nest->reads) {
+        for (int i = (int)read->position->count - 1; i >= 0; i--) {
+            const Index *index = read->position->at[i];
+            if (index->kind == INDEX_MOD && index->left == nest->stage->axes.at[nest->rows] &&
+                index_is_constant(index->right))
+                return index->right->constant;
+        }
+    }
+    return 1;
+}
+
+// A size at the dimensions in `values`, or else at its largest. The analytic model divides by
+// these, so an axis that is empty only at some sizes counts as 1.
+static int64_t number_of(Pool *pool, const Index *size, const Map *values) {
+    return size->slots && values ? max_of(index_substitute(pool, size, values)->max, 1) : size->max;
+}
+
+static double elements_of(Pool *pool, const Tensor *tensor, const Map *values) {
+    double elements = 1;
+    for (int i = 0; i < tensor->shape.count; i++)
+        elements *= (double)number_of(pool, tensor->shape.at[i], values);
+    return elements;
+}
+
+static void count_extents(Pool *pool, Nest *nest, const Map *values) {
+    for (int i = 0; i < nest->stage->axes.count; i++)
+        nest->extents[i] = number_of(pool, nest->stage->axes.at[i]->extent, values);
+    nest->first_steps = nest->last_steps = nest->steps = 1;
+    const Expr *reduce = nest->reduction.reduce;
+    for (int i = 0; reduce && i < reduce->indices->count; i++) {
+        nest->last_steps = number_of(pool, reduce->indices->at[i]->extent, values);
+        nest->first_steps = i ? nest->first_steps : nest->last_steps;
+        nest->steps = (int64_t)fmin((double)nest->steps * (double)nest->last_steps, INDEX_LIMIT);
+    }
 }
 
 // Whether every load in `expr` stands still or moves to the next element along `axis`.
@@ -40,7 +82,8 @@ static bool is_contiguous(Pool *pool, const Expr *expr, const Index *axis, const
 
 static bool can_pack(const Nest *nest, const Index *column) {
     const Expr *weights = nest->reduction.weights;
-    if (!weights || !weights->tensor->is_constant || !load_uses(weights, column))
+    if (!weights || !weights->tensor->is_constant || !load_uses(weights, column) ||
+        !reduction_has_fixed_weights(&nest->reduction))
         return false;
     double points = (double)nest_steps(nest);
     for (int i = 0; i < nest->stage->axes.count; i++)
@@ -152,13 +195,17 @@ static double instructions(const Expr *node) {
     }
 }
 
-static void count_work(Arena *arena, Nest *nest) {
+static void count_work(Pool *pool, Nest *nest, const Map *values) {
+    Arena *arena = pool->arena;
     const Reduction *reduction = &nest->reduction;
     Map in_term = {.arena = arena}, tensors = {.arena = arena};
     ExprList nodes = reduction->reduce ? expr_nodes(arena, reduction->term) : (ExprList){0};
     list_each (node, nodes)
         map_visit(&in_term, *node);
     nest->term_operations = reduction->data ? 0 : 1; // a product is fused with its sum
+    nest->term_loads = nest->operations = nest->loads = 0;
+    nest->data_bytes = nest->weight_bytes = nest->other_bytes = 0;
+    nest->outputs = elements_of(pool, nest->stage->output, values);
     nodes = expr_nodes(arena, nest->stage->body);
     list_each (each, nodes) {
         const Expr *node = *each;
@@ -171,7 +218,7 @@ static void count_work(Arena *arena, Nest *nest) {
                         : repeats                  ? &nest->data_bytes
                                                    : &nest->other_bytes;
         if (map_visit(&tensors, node->tensor))
-            *bytes += (double)tensor_elements(node->tensor) * (double)type_size(node->type);
+            *bytes += elements_of(pool, node->tensor, values) * (double)type_size(node->type);
     }
 }
 
@@ -179,8 +226,10 @@ static void study_rows(Pool *pool, Nest *nest) {
     const Reduction *reduction = &nest->reduction;
     const Index *row = nest->stage->axes.at[nest->rows];
     nest->pads_rows = reduction->condition && index_uses(reduction->condition, row);
-    if (reduction->data && index_stride(load_offset(pool, reduction->data), row, &nest->row_stride))
-        nest->row_stride *= (int64_t)type_size(reduction->data->type);
+    const Expr *data = reduction->data;
+    const Index *stride = data ? index_slope(pool, load_offset(pool, data), row) : NULL;
+    if (stride && index_is_constant(stride)) // any other crowds the cache at a few sizes only
+        nest->row_stride = stride->constant * (int64_t)type_size(data->type);
 }
 
 static bool streams_data(Pool *pool, const Nest *nest) {
@@ -212,9 +261,10 @@ Algorithm algorithm_create(Pool *pool, const StageList *stages, int winograd) {
     StageList merged = merge_axes(pool, stages);
     for (int i = 0; i < merged.count; i++) {
         Nest nest = {.stage = merged.at[i], .reduction = reduction_find(merged.at[i]->body)};
+        count_extents(pool, &nest, NULL);
         choose_vectoring(pool, &nest);
         choose_axes(pool->arena, &nest);
-        count_work(pool->arena, &nest);
+        count_work(pool, &nest, NULL);
         nest.streams_data = streams_data(pool, &nest);
         if (nest.rows >= 0)
             study_rows(pool, &nest);
@@ -222,4 +272,22 @@ Algorithm algorithm_create(Pool *pool, const StageList *stages, int winograd) {
         find_reads(pool->arena, &algorithm, i);
     }
     return algorithm;
+}
+
+Algorithm algorithm_at(Pool *pool, const Algorithm *algorithm, const Map *values) {
+    Algorithm sized = {.winograd = algorithm->winograd};
+    list_each (each, algorithm->nests) {
+        Nest nest = *each;
+        count_extents(pool, &nest, values);
+        count_work(pool, &nest, values);
+        nest.reads.count = nest.reads.capacity = 0;
+        nest.reads.at = NULL;
+        list_each (read, each->reads) {
+            Indices position = indices_substitute(pool, read->position, values);
+            list_push(pool->arena, &nest.reads,
+                      (Read){read->producer, arena_copy(pool->arena, &position, sizeof position)});
+        }
+        list_push(pool->arena, &sized.nests, nest);
+    }
+    return sized;
 }

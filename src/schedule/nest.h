@@ -38,12 +38,16 @@ typedef struct {
     bool pads_rows;    // the first and last rows skip some steps
     bool pads_columns; // so do the first and last columns, lane by lane
 
+    // Numbers for the extents: the largest there can be, except in algorithm_at.
+    int64_t extents[MAX_AXES];
+    int64_t first_steps, last_steps, steps;
+
     List(Read) reads;
     int last_reader; // the number of the last stage that reads this one
 
     // For the analytic model: instructions for each vector, and bytes for the whole stage.
     double term_operations, term_loads, operations, loads;
-    double data_bytes, weight_bytes, other_bytes;
+    double data_bytes, weight_bytes, other_bytes, outputs; // the last in elements
     int64_t row_stride;   // bytes between the data of neighbouring rows
     uint32_t weight_axes; // a bit for each axis that the weights depend on
 } Nest;
@@ -56,7 +60,15 @@ typedef struct {
 
 Algorithm algorithm_create(Pool *pool, const StageList *stages, int winograd);
 
-// The largest extent of an axis; 1 for -1.
+// The same nests, with their numbers for when each run-time dimension is the constant in `values`.
+Algorithm algorithm_at(Pool *pool, const Algorithm *algorithm, const Map *values);
+
+bool nest_varies(const Nest *nest, int axis); // whether its extent comes at run time; false for -1
+
+// A block that is not a whole number of a producer's rows makes it compute some of them twice.
+int64_t nest_producer_row(const Nest *nest);
+
+// The extent of an axis; 1 for -1.
 int64_t nest_extent(const Nest *nest, int axis);
 
 // The same for the outermost step, the innermost, and all of them; 1 without a reduction.

@@ -26,11 +26,23 @@ typedef enum {
     DECISION_COUNT,
 } Decision;
 
+enum { MAX_UKERNELS = 4, MAX_SAMPLES = 8, MOST_IN_TEXT = 999999999 };
+
 // Plain data: copy it, and compare or hash its bytes. A decision that does not apply is 0.
 typedef struct {
     int32_t winograd; // the output tile of Winograd's algorithm, or 0 for the task as written
     int32_t stages[MAX_STAGES][DECISION_COUNT];
+
+    // With run-time dimensions, `stages` may be the first of several uKernels (see ukernel.h).
+    // Otherwise all that follows is 0.
+    int32_t other_count;
+    int32_t others[MAX_UKERNELS - 1][MAX_STAGES][DECISION_COUNT];
+    int32_t extents[MAX_SAMPLES];             // of the samples, rising; 0 past the last
+    int32_t rates[MAX_UKERNELS][MAX_SAMPLES]; // of each uKernel at each sample
 } Schedule;
+
+// One of the schedule's uKernels, as a schedule by itself. Number 0 is always there.
+Schedule schedule_ukernel(const Schedule *schedule, int number);
 
 typedef struct Space Space;
 

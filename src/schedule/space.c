@@ -10,14 +10,28 @@ enum { MAX_UNROLL = 8, LEAST_DEPTH = 16 };
 
 Space *space_create(Pool *pool, const Task *task, const Target *target, int threads) {
     Space *space = arena_new(pool->arena, Space);
-    *space = (Space){.task = task, .target = target, .threads = threads};
+    *space = (Space){.pool = pool, .task = task, .target = target, .threads = threads};
     list_push(pool->arena, &space->algorithms, algorithm_create(pool, &task->stages, 0));
     for (int tile = 2; task->stages.count == 1 && tile <= 4; tile += 2) {
         StageList stages = winograd_stages(pool, task->stages.at[0], tile);
         if (stages.count)
             list_push(pool->arena, &space->algorithms, algorithm_create(pool, &stages, tile));
     }
+    int64_t typical[MAX_DIMENSIONS] = {0};
+    list_each (each, task->dimensions)
+        typical[(*each)->dimension->slot] = size_typical(*each);
+    if (task->dimensions.count)
+        space->typical = space_at(pool, space, typical);
     return space;
+}
+
+Space *space_at(Pool *pool, const Space *space, const int64_t *dimensions) {
+    Space *sized = arena_new(pool->arena, Space);
+    *sized = (Space){pool, space->task, space->target, space->threads};
+    Map values = task_dimension_values(pool, space->task, dimensions);
+    list_each (algorithm, space->algorithms)
+        list_push(pool->arena, &sized->algorithms, algorithm_at(pool, algorithm, &values));
+    return sized;
 }
 
 const Algorithm *space_algorithm(const Space *space, int winograd) {
@@ -76,8 +90,10 @@ static int64_t tallest(const Space *space, const Nest *nest, int64_t width) {
         return 1;
     int64_t operands = nest->slides ? (nest->reduction.weights ? nest_last_steps(nest) : 0) : width;
     int64_t spare = isa->registers - operands - (isa->has_fma ? 1 : 2);
-    return min_of(min_of(spare / max_of(width, 1), nest->reduction.data ? 16 : 8),
-                  nest_extent(nest, nest->rows));
+    int64_t most = nest->reduction.data ? 16 : 8;
+    if (nest_varies(nest, nest->rows)) // every lower height needs code too
+        most /= 2;
+    return min_of(min_of(spare / max_of(width, 1), most), nest_extent(nest, nest->rows));
 }
 
 // Partial sums wait in the output, so it must be able to hold them, one for each column.
@@ -134,7 +150,7 @@ static const Decision REPAIR_ORDER[DECISION_COUNT] = {
     DECIDE_SPLIT, DECIDE_SWEEP, DECIDE_DEPTH,  DECIDE_UNROLL, DECIDE_PREFETCH,
 };
 
-void schedule_repair(const Space *space, Schedule *schedule) {
+static void repair_stages(const Space *space, Schedule *schedule) {
     const Algorithm *algorithm = space_algorithm(space, schedule->winograd);
     int count = algorithm->nests.count;
     memset(schedule->stages + count, 0, (size_t)(MAX_STAGES - count) * sizeof *schedule->stages);
@@ -152,6 +168,31 @@ void schedule_repair(const Space *space, Schedule *schedule) {
                 value++;
             decided[decision] = (int32_t)value;
         }
+    }
+}
+
+Schedule schedule_ukernel(const Schedule *schedule, int number) {
+    Schedule one = {.winograd = schedule->winograd};
+    memcpy(one.stages, number ? schedule->others[number - 1] : schedule->stages, sizeof one.stages);
+    return one;
+}
+
+void schedule_share_weights(const Space *space, const Schedule *from, Schedule *to) {
+    const Algorithm *algorithm = space_algorithm(space, from->winograd);
+    for (int stage = 0; stage < algorithm->nests.count; stage++)
+        if (algorithm->nests.at[stage].packs_weights)
+            to->stages[stage][DECIDE_WIDTH] = from->stages[stage][DECIDE_WIDTH];
+}
+
+void schedule_repair(const Space *space, Schedule *schedule) {
+    repair_stages(space, schedule);
+    if (schedule->other_count && !space->typical)
+        *schedule = schedule_ukernel(schedule, 0);
+    for (int i = 0; i < schedule->other_count; i++) {
+        Schedule other = schedule_ukernel(schedule, i + 1);
+        schedule_share_weights(space, schedule, &other);
+        repair_stages(space, &other);
+        memcpy(schedule->others[i], other.stages, sizeof other.stages);
     }
 }
 
@@ -174,19 +215,6 @@ static void offer_blocks(Choices *choices, int64_t extent, int64_t unit, int thr
         offer(choices, min_of(round_up(ceil_div(extent, each * threads), unit), extent));
 }
 
-// A block that is not a whole number of a producer's rows makes it compute some of them twice.
-static int64_t producer_row(const Nest *nest) {
-    list_each (read, nest->reads) {
-        for (int i = (int)read->position->count - 1; i >= 0; i--) {
-            const Index *index = read->position->at[i];
-            if (index->kind == INDEX_MOD && index->left == nest->stage->axes.at[nest->rows] &&
-                index_is_constant(index->right))
-                return index->right->constant;
-        }
-    }
-    return 1;
-}
-
 Choices schedule_choices(const Space *space, const Schedule *schedule, int stage,
                          Decision decision) {
     const Algorithm *algorithm = space_algorithm(space, schedule->winograd);
@@ -199,7 +227,7 @@ Choices schedule_choices(const Space *space, const Schedule *schedule, int stage
     } else if (decision == DECIDE_OUTER) {
         offer_blocks(&choices, range.most, 1, space->threads);
     } else if (decision == DECIDE_ROWS) {
-        int64_t unit = producer_row(nest);
+        int64_t unit = nest_producer_row(nest);
         offer_blocks(&choices, range.most, unit, space->threads);
         if (unit == 1 && nest->reduction.data)
             offer_blocks(&choices, range.most, decided[DECIDE_HEIGHT], space->threads);

@@ -5,17 +5,27 @@
 #include "schedule/schedule.h"
 
 struct Space {
+    const Pool *pool;
     const Task *task;
     const Target *target;
     int threads;
     List(Algorithm) algorithms; // the task as written comes first
+    const Space *typical;       // with run-time dimensions: space_at their typical values
 };
+
+// The space as the analytic model sees it when the dimensions have these values. Its schedules are
+// those of `space` that are no larger than these extents; it cannot be lowered.
+Space *space_at(Pool *pool, const Space *space, const int64_t *dimensions);
 
 const Algorithm *space_algorithm(const Space *space, int winograd); // NULL if it has none such
 
 // Makes any schedule of one of the space's algorithms legal, changing as little as it can. A legal
 // schedule is one that this leaves alone.
 void schedule_repair(const Space *space, Schedule *schedule);
+
+// Copies the decisions that fix how weights are packed, which all uKernels of a task have in
+// common.
+void schedule_share_weights(const Space *space, const Schedule *from, Schedule *to);
 
 // A *partial* schedule names one of the space's algorithms and leaves some decisions open.
 enum { UNDECIDED = -1 };

@@ -1,8 +1,13 @@
 // The text form: the algorithm, then each stage's decisions that are not zero.
 //
 //     winograd4 | fuse=1 height=1 width=1 | fuse=1 height=6 width=2 depth=64 | rows=28 ...
+//
+// Several uKernels stand between semicolons, each with its rate at the extent of each sample.
+//
+//     direct | rows=96 height=6 ... @ 1:0 24:950 512:1000; direct | rows=8 ... @ 1:1000 24:1000
+//     512:0
 #include "schedule/adapt.h"
-#include "schedule/space.h"
+#include "schedule/synthesis.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -16,7 +21,7 @@ static const char *const NAMES[DECISION_COUNT] = {
 
 static const char *const ALGORITHMS[] = {[0] = "direct", [2] = "winograd2", [4] = "winograd4"};
 
-void schedule_print(Text *text, const Space *space, const Schedule *schedule) {
+static void print_ukernel(Text *text, const Space *space, const Schedule *schedule) {
     text_add(text, ALGORITHMS[schedule->winograd]);
     for (int stage = 0; stage < space_algorithm(space, schedule->winograd)->nests.count; stage++) {
         text_add(text, " |");
@@ -26,7 +31,18 @@ void schedule_print(Text *text, const Space *space, const Schedule *schedule) {
     }
 }
 
-static const char BLANKS[] = " \t\r\n";
+void schedule_print(Text *text, const Space *space, const Schedule *schedule) {
+    for (int number = 0; number <= schedule->other_count; number++) {
+        Schedule one = schedule_ukernel(schedule, number);
+        text_add(text, number ? "; " : "");
+        print_ukernel(text, space, &one);
+        for (int i = 0; i < MAX_SAMPLES && schedule->extents[i]; i++)
+            text_format(text, "%s %d:%d", i ? "" : " @", schedule->extents[i],
+                        schedule->rates[number][i]);
+    }
+}
+
+static const char BLANKS[] = " \t\r\n", DIGITS[] = "0123456789", WORD_ENDS[] = " \t\r\n|@;";
 
 static int find_word(const char *const *words, int count, const char *word, size_t size) {
     for (int i = 0; i < count; i++)
@@ -36,11 +52,11 @@ static int find_word(const char *const *words, int count, const char *word, size
 }
 
 static bool parse_decision(const char *word, int size, int32_t *decided, Error *error) {
-    size_t name = strcspn(word, "= \t\r\n|");
+    size_t name = strcspn(word, "= \t\r\n|@;");
     int decision = find_word(NAMES, DECISION_COUNT, word, name);
     if (decision < 0 || word[name] != '=')
         return fail(error, "\"%.*s\" is not a decision", size, word);
-    size_t digits = strspn(word + name + 1, "0123456789");
+    size_t digits = strspn(word + name + 1, DIGITS);
     if (digits == 0 || digits > 9 || name + 1 + digits != (size_t)size)
         return fail(error, "\"%.*s\" needs a whole number of at most 9 digits", size, word);
     if (decided[decision])
@@ -49,22 +65,32 @@ static bool parse_decision(const char *word, int size, int32_t *decided, Error *
     return true;
 }
 
+static bool check_ukernel(const Schedule *given, const Schedule *legal, Error *error) {
+    for (int stage = 0; stage < MAX_STAGES; stage++)
+        for (int i = 0; i < DECISION_COUNT; i++)
+            if (legal->stages[stage][i] != given->stages[stage][i])
+                return fail(error, "%s=%d is not legal in stage %d of this task; %d would be",
+                            NAMES[i], given->stages[stage][i], stage + 1, legal->stages[stage][i]);
+    return true;
+}
+
 static bool check_legal(const Space *space, const Schedule *schedule, Error *error) {
     Schedule legal = *schedule;
     schedule_repair(space, &legal);
-    for (int stage = 0; stage < MAX_STAGES; stage++)
-        for (int i = 0; i < DECISION_COUNT; i++)
-            if (legal.stages[stage][i] != schedule->stages[stage][i])
-                return fail(error, "%s=%d is not legal in stage %d of this task; %d would be",
-                            NAMES[i], schedule->stages[stage][i], stage + 1,
-                            legal.stages[stage][i]);
+    if (legal.other_count != schedule->other_count)
+        return fail(error, "only a task with run-time dimensions may have several uKernels");
+    for (int number = 0; number <= schedule->other_count; number++) {
+        Schedule given = schedule_ukernel(schedule, number), one = schedule_ukernel(&legal, number);
+        if (!check_ukernel(&given, &one, error))
+            return number && fail(error, "in uKernel %d, %s", number + 1, error->message);
+    }
     return true;
 }
 
 // Moves `text` past the algorithm's name.
 static bool parse_algorithm(const Space *space, const char **text, Pattern *pattern, Error *error) {
     const char *word = *text + strspn(*text, BLANKS);
-    size_t size = strcspn(word, " \t\r\n|");
+    size_t size = strcspn(word, WORD_ENDS);
     int winograd = find_word(ALGORITHMS, COUNT_OF(ALGORITHMS), word, size);
     if (winograd < 0 || (space && !space_algorithm(space, winograd)))
         return fail(error, "\"%.*s\" is not an algorithm for this task", (int)size, word);
@@ -73,10 +99,12 @@ static bool parse_algorithm(const Space *space, const char **text, Pattern *patt
     return true;
 }
 
-// Stops at a decision before the first stage, and at the stage after the `most`th.
-static bool parse_stages(const char *text, int most, Pattern *pattern, Error *error) {
-    for (size_t size; *(text += strspn(text, BLANKS)); text += size) {
-        size = *text == '|' ? 1 : strcspn(text, " \t\r\n|");
+// Expects `stages` of them, or if that is 0 any number.
+static bool parse_stages(const char **cursor, int stages, Pattern *pattern, Error *error) {
+    int most = stages ? stages : MAX_STAGES;
+    const char *text = *cursor;
+    for (size_t size; !strchr("@;", *(text += strspn(text, BLANKS))); text += size) {
+        size = *text == '|' ? 1 : strcspn(text, WORD_ENDS);
         pattern->stages += *text == '|';
         if (pattern->stages == 0 || pattern->stages > most)
             break;
@@ -84,28 +112,83 @@ static bool parse_stages(const char *text, int most, Pattern *pattern, Error *er
         if (*text != '|' && !parse_decision(text, (int)size, decided, error))
             return false;
     }
-    return true;
-}
-
-bool pattern_parse(const char *text, Pattern *pattern, Error *error) {
-    if (!parse_algorithm(NULL, &text, pattern, error) ||
-        !parse_stages(text, MAX_STAGES, pattern, error))
-        return false;
+    *cursor = text;
+    if (stages && pattern->stages != stages)
+        return fail(error, "expected %d stages, each after a \"|\"", stages);
     if (pattern->stages == 0 || pattern->stages > MAX_STAGES)
         return fail(error, "expected 1 to %d stages, each after a \"|\"", MAX_STAGES);
     return true;
 }
 
+static bool parse_number(const char **text, long most, int32_t *number) {
+    size_t digits = strspn(*text, DIGITS);
+    long value = digits && digits <= 9 ? strtol(*text, NULL, 10) : -1;
+    *number = (int32_t)value;
+    *text += digits;
+    return value >= 0 && value <= most;
+}
+
+// Reads the rates, if there are any, as those of the first uKernel.
+static bool parse_rates(const char **text, Schedule *schedule, Error *error) {
+    if (**text != '@')
+        return true;
+    int count = 0;
+    for (++*text; !count || !strchr(";", **text); count++) {
+        *text += strspn(*text, BLANKS);
+        if (count == MAX_SAMPLES || !parse_number(text, MOST_IN_TEXT, &schedule->extents[count]) ||
+            *(*text)++ != ':' || !parse_number(text, FULL_MARKS, &schedule->rates[0][count]) ||
+            schedule->extents[count] <= (count ? schedule->extents[count - 1] : 0))
+            return fail(error,
+                        "after \"@\" come 1 to %d of EXTENT:RATE, with rising extents and rates "
+                        "up to %d",
+                        MAX_SAMPLES, FULL_MARKS);
+        *text += strspn(*text, BLANKS);
+    }
+    return true;
+}
+
+static bool parse_ukernel(const Space *space, const char **text, Pattern *pattern, Error *error) {
+    if (!parse_algorithm(space, text, pattern, error))
+        return false;
+    int stages = space ? space_algorithm(space, pattern->schedule.winograd)->nests.count : 0;
+    return parse_stages(text, stages, pattern, error) &&
+           parse_rates(text, &pattern->schedule, error);
+}
+
+// `space` may be NULL.
+static bool parse(const Space *space, const char *text, Pattern *pattern, Error *error) {
+    Schedule *schedule = &pattern->schedule;
+    if (!parse_ukernel(space, &text, pattern, error))
+        return false;
+    while (*text++) {
+        Pattern next;
+        if (schedule->other_count + 1 == MAX_UKERNELS)
+            return fail(error, "a task may have at most %d uKernels", MAX_UKERNELS);
+        if (!parse_ukernel(space, &text, &next, error))
+            return false;
+        if (next.schedule.winograd != schedule->winograd || next.stages != pattern->stages ||
+            memcmp(next.schedule.extents, schedule->extents, sizeof schedule->extents) != 0)
+            return fail(error,
+                        "all uKernels need the same algorithm, and rates at the same extents");
+        memcpy(schedule->others[schedule->other_count++], next.schedule.stages,
+               sizeof schedule->stages);
+        memcpy(schedule->rates[schedule->other_count], next.schedule.rates,
+               sizeof *schedule->rates);
+    }
+    return !schedule->other_count == !schedule->extents[0] ||
+           fail(error, "uKernels have rates, after \"@\", if and only if there are several");
+}
+
+bool pattern_parse(const char *text, Pattern *pattern, Error *error) {
+    if (!parse(NULL, text, pattern, error))
+        return false;
+    pattern->schedule = schedule_ukernel(&pattern->schedule, 0);
+    return true;
+}
+
 bool schedule_parse(const Space *space, const char *text, Schedule *schedule, Error *error) {
     Pattern parsed;
-    if (!parse_algorithm(space, &text, &parsed, error))
-        return false;
-    int stages = space_algorithm(space, parsed.schedule.winograd)->nests.count;
-    if (!parse_stages(text, stages, &parsed, error))
-        return false;
-    if (parsed.stages != stages)
-        return fail(error, "expected %d stages, each after a \"|\"", stages);
-    if (!check_legal(space, &parsed.schedule, error))
+    if (!parse(space, text, &parsed, error) || !check_legal(space, &parsed.schedule, error))
         return false;
     *schedule = parsed.schedule;
     return true;

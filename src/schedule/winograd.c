@@ -129,7 +129,8 @@ static bool match(Convolution *conv) {
     const Indices *axes = &conv->stage->axes;
     const Reduction *sum = &conv->sum;
     if (conv->stage->is_serial || !sum->weights || !sum->weights->tensor->is_constant ||
-        sum->reduce->type != TYPE_F32 || sum->reduce->indices->count != 3 || axes->count < 3)
+        !reduction_has_fixed_weights(sum) || sum->reduce->type != TYPE_F32 ||
+        sum->reduce->indices->count != 3 || axes->count < 3)
         return false;
     conv->filter = axes->at[axes->count - 1];
     int windows = 0;
@@ -151,7 +152,7 @@ static bool match(Convolution *conv) {
         bool slides = axis == conv->sides[0] || axis == conv->sides[1];
         indices_push(&conv->grid, index_over_up(conv->pool, axis->extent, slides ? conv->tile : 1));
     }
-    return windows == 2 && conv->sides[0] != conv->sides[1] &&
+    return windows == 2 && !conv->filter->slots && conv->sides[0] != conv->sides[1] &&
            conv->channel->extent->max >= LEAST_CHANNELS && !load_uses(sum->data, conv->filter) &&
            !(sum->condition && (index_uses(sum->condition, conv->filter) ||
                                 index_uses(sum->condition, conv->channel)));

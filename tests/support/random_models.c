@@ -4,6 +4,7 @@ typedef struct {
     Pool *pool;
     Graph *graph;
     Random *random;
+    bool has_ranges;
 } Maker;
 
 #define AT(...) (&(Indices){COUNT_OF(((const Index *[]){__VA_ARGS__})), {__VA_ARGS__}})
@@ -21,6 +22,16 @@ static int64_t between(Maker *m, int64_t least, int64_t most) {
 
 static const Index *size(Maker *m, int64_t least, int64_t most) {
     return index_constant(m->pool, between(m, least, most));
+}
+
+// Mostly a run-time dimension, if the model may have them, whose range may start at `floor`.
+static const Index *range(Maker *m, int64_t floor, int64_t least, int64_t most) {
+    if (!m->has_ranges || (m->graph->dimensions.count && between(m, 0, 3) == 0))
+        return size(m, least, most);
+    int64_t max = between(m, (least + most + 1) / 2, most + 1);
+    int64_t min = between(m, 0, 2) ? floor : between(m, floor, max - 1);
+    int64_t typical = between(m, min, max);
+    return graph_add_dimension(m->graph, "d", min, max, &typical, (int)between(m, 0, 1));
 }
 
 static Tensor *source(Maker *m, bool is_constant, Type type, const Indices *shape) {
@@ -90,12 +101,12 @@ static Tensor *slide(Maker *m, Tensor *x, Window window) {
     shape.at[1] = window.filters ? index_constant(pool, window.filters) : shape.at[1];
     int64_t reach = (window.taps - 1) * window.dilation;
     for (int i = 2; i < shape.count; i++) {
-        while (shape.at[i]->max + 2 * window.padding <= reach)
+        while (shape.at[i]->min + 2 * window.padding <= reach)
             window.padding++;
     }
     for (int i = 2; i < shape.count; i++)
-        shape.at[i] = index_constant(
-            pool, (shape.at[i]->max + 2 * window.padding - reach - 1) / window.stride + 1);
+        shape.at[i] = index_over_up(pool, index_plus(pool, shape.at[i], 2 * window.padding - reach),
+                                    window.stride);
     Indices axes = indices_axes(pool, "i", &shape), position = axes, in_filter = {1, {axes.at[1]}};
     if (window.filters) {
         const Index *channel =
@@ -128,9 +139,9 @@ static Tensor *slide(Maker *m, Tensor *x, Window window) {
 }
 
 static Tensor *image(Maker *m, int64_t channels, int sides) {
-    Indices shape = *AT(size(m, 1, 2), index_constant(m->pool, channels));
+    Indices shape = *AT(range(m, 0, 1, 2), index_constant(m->pool, channels));
     for (int i = 0; i < sides; i++)
-        indices_push(&shape, size(m, 2, sides == 1 ? 90 : sides == 2 ? 19 : 6));
+        indices_push(&shape, range(m, between(m, 1, 3), 2, sides == 1 ? 90 : sides == 2 ? 19 : 6));
     return input(m, &shape);
 }
 
@@ -204,25 +215,29 @@ static Tensor *pooling(Maker *m) {
 }
 
 static Tensor *dense(Maker *m) {
-    Tensor *x = input(m, AT(size(m, 1, 3), size(m, 1, 41),
+    Tensor *x = input(m, AT(range(m, 0, 1, 3), range(m, 0, 1, 41),
                             index_times(m->pool, size(m, 1, 33), between(m, 1, 4))));
     return epilogue(m, multiply(m, x, size(m, 2, 130), true, between(m, 0, 1)), 2);
 }
 
 static Tensor *product(Maker *m) {
     Type type = (Type[]){TYPE_F32, TYPE_F32, TYPE_F64, TYPE_I32}[between(m, 0, 3)];
-    Tensor *x = source(m, false, type, AT(size(m, 1, 3), size(m, 1, 19), size(m, 2, 70)));
-    return multiply(m, x, size(m, 1, between(m, 0, 1) ? 50 : 2), false, between(m, 0, 1));
+    Tensor *x =
+        source(m, false, type, AT(range(m, 0, 1, 3), range(m, 0, 1, 19), range(m, 0, 2, 70)));
+    return multiply(m, x, range(m, 0, 1, between(m, 0, 1) ? 50 : 2), false, between(m, 0, 1));
 }
 
 static Tensor *attention(Maker *m) {
-    Tensor *queries = input(m, AT(size(m, 1, 4), size(m, 2, 27), size(m, 3, 20)));
-    Tensor *scores = multiply(m, queries, size(m, 2, 45), false, true);
+    Tensor *queries = input(m, AT(range(m, 0, 1, 4), range(m, 0, 2, 27), size(m, 3, 20)));
+    const Index *keys = range(m, 0, 2, 45);
+    if (m->has_ranges && between(m, 0, 1)) // as with a cache of earlier ones
+        keys = index_add(m->pool, keys, queries->shape.at[1]);
+    Tensor *scores = multiply(m, queries, keys, false, true);
     return multiply(m, softmax(m, scores, 2), size(m, 2, 35), false, false);
 }
 
 static Tensor *normalisation(Maker *m) {
-    Tensor *x = input(m, AT(size(m, 1, 5), size(m, 2, 21), size(m, 2, 150)));
+    Tensor *x = input(m, AT(range(m, 0, 1, 5), range(m, 0, 2, 21), size(m, 2, 150)));
     int64_t dimension = between(m, 0, 2) ? 2 : 1;
     Tensor *centred = combine(m, OP_SUB, x, map(m, OP_TANH, reduce(m, OP_ADD, x, dimension)));
     Tensor *spread =
@@ -240,10 +255,10 @@ static Tensor *branches(Maker *m) {
 // Operations with no vector form, and a lookup, in the middle of ones that have it.
 static Tensor *mixture(Maker *m) {
     Pool *pool = m->pool;
-    Indices axes = indices_axes(pool, "i", AT(size(m, 1, 9), size(m, 2, 45)));
+    Indices axes = indices_axes(pool, "i", AT(range(m, 0, 1, 9), range(m, 0, 2, 45)));
     Indices shape = indices_extents(&axes), found = axes;
     int along = (int)between(m, 0, 1);
-    found.at[along] = index_axis(pool, "k", size(m, 2, 5));
+    found.at[along] = index_axis(pool, "k", range(m, 2, 2, 5));
     Indices table = indices_extents(&found);
     const Expr *position =
         expr_load(pool, source(m, false, TYPE_I64, AT(shape.at[along])), AT(axes.at[along]));
@@ -262,16 +277,23 @@ static Tensor *excitation(Maker *m) {
 }
 
 static Tensor *long_softmax(Maker *m) {
-    return softmax(m, input(m, AT(size(m, 1, 4), size(m, 1, 12), size(m, 2, 200))),
+    return softmax(m, input(m, AT(range(m, 0, 1, 4), range(m, 0, 1, 12), range(m, 0, 2, 200))),
                    between(m, 1, 2));
 }
 
-Graph *random_model(Pool *pool, ModelKind kind, Random *random) {
+static Graph *make(Maker maker, ModelKind kind) {
     static Tensor *(*const KINDS[MODEL_KINDS])(Maker *) = {
         convolution, three_by_three, bottleneck, pooling, dense,      product,
         attention,   normalisation,  branches,   mixture, excitation, long_softmax,
     };
-    Maker maker = {pool, graph_create(pool), random};
     graph_add_output(maker.graph, "y", KINDS[kind](&maker));
     return maker.graph;
+}
+
+Graph *random_model(Pool *pool, ModelKind kind, Random *random) {
+    return make((Maker){pool, graph_create(pool), random}, kind);
+}
+
+Graph *random_ranged_model(Pool *pool, ModelKind kind, Random *random) {
+    return make((Maker){pool, graph_create(pool), random, true}, kind);
 }

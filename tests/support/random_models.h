@@ -23,5 +23,8 @@ typedef enum {
 
 Graph *random_model(Pool *pool, ModelKind kind, Random *random);
 
+// The same with run-time dimensions wherever no constant has the extent.
+Graph *random_ranged_model(Pool *pool, ModelKind kind, Random *random);
+
 // Values in (-1, 1) for floats, and 0 or 1 for the rest.
 void random_fill(const Tensor *tensor, void *elements, Random *random);

@@ -46,6 +46,7 @@ typedef float kt_unaligned __attribute__((vector_size(4 * KT_LANES), aligned(4),
 #define KT_SQRT __builtin_ia32_sqrtps256
 #endif
 #define KT_LOAD_FIRST(p, n) __builtin_ia32_maskloadps256((const kt_vector *)(p), kt_first_lanes(n))
+#define KT_STORE_SOME(p, v, n) __builtin_ia32_maskstoreps256((kt_vector *)(p), kt_first_lanes(n), v)
 #elif defined(__SSE2__) && KT_LANES == 4
 #define KT_MAX __builtin_ia32_maxps
 #define KT_MIN __builtin_ia32_minps
@@ -118,6 +119,12 @@ KT_INLINE void kt_scatter(float *p, int64_t stride, int64_t count, kt_vector v) 
 #ifdef KT_STORE_FIRST
     if (stride == 1) {
         KT_STORE_FIRST(p, v, count);
+        return;
+    }
+#endif
+#ifdef KT_STORE_SOME // slow on some cores, but a test for each lane is slower
+    if (stride == 1 && !__builtin_constant_p(count)) {
+        KT_STORE_SOME(p, v, count);
         return;
     }
 #endif

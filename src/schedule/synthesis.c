@@ -1,0 +1,103 @@
+#include "schedule/synthesis.h"
+
+#include "base/number.h"
+#include "schedule/cut.h"
+
+#include <math.h>
+
+// At the largest sizes, so that it does not depend on what the user calls typical.
+static double work_of(const Nest *nest) {
+    double work = indices_points(&nest->stage->axes);
+    if (nest->reduction.reduce)
+        work *= indices_points(nest->reduction.reduce->indices) * (nest->reduction.data ? 2 : 1);
+    return work;
+}
+
+int synthesis_heaviest(const Algorithm *algorithm) {
+    int heaviest = 0;
+    for (int i = 1; i < algorithm->nests.count; i++)
+        if (work_of(&algorithm->nests.at[i]) >= work_of(&algorithm->nests.at[heaviest]))
+            heaviest = i;
+    return heaviest;
+}
+
+const Index *synthesis_extent(Pool *pool, const Space *space) {
+    const Algorithm *direct = space_algorithm(space, 0);
+    const Nest *nest = &direct->nests.at[synthesis_heaviest(direct)];
+    const Index *rows = index_constant(pool, 1), *all = rows;
+    for (int i = 0; i < nest->stage->axes.count; i++) {
+        const Index *extent = nest->stage->axes.at[i]->extent;
+        if (!nest_varies(nest, i))
+            continue;
+        all = index_mul(pool, all, extent);
+        if (i != nest->columns && !(nest->weight_axes >> i & 1))
+            rows = index_mul(pool, rows, extent);
+    }
+    const Expr *reduce = nest->reduction.reduce;
+    for (int i = 0; reduce && i < reduce->indices->count; i++)
+        if (!index_is_constant(reduce->indices->at[i]->extent))
+            all = index_mul(pool, all, reduce->indices->at[i]->extent);
+    return index_is_constant(rows) ? all : rows;
+}
+
+// A step from each sample's rate to the next, half way between them on a logarithmic scale.
+static const Index *rate_of(Pool *pool, const Space *space, const Schedule *schedule, int ukernel) {
+    const int32_t *rates = schedule->rates[ukernel], *extents = schedule->extents;
+    const Index *extent = synthesis_extent(pool, space);
+    const Index *rate = index_constant(pool, schedule->other_count ? rates[0] : FULL_MARKS);
+    for (int i = 1; i < MAX_SAMPLES && extents[i]; i++) {
+        int64_t border = (int64_t)sqrt((double)extents[i - 1] * extents[i]);
+        const Index *beyond = index_flag(pool, index_plus(pool, extent, -border - 1));
+        rate = index_add(pool, rate, index_times(pool, beyond, rates[i] - rates[i - 1]));
+    }
+    return rate;
+}
+
+static const Index *at_least_one(Pool *pool, const Index *index) {
+    return index_max(pool, index, index_constant(pool, 1));
+}
+
+static const Index *scaled(Pool *pool, const Index *mark, const Index *used, const Index *paid) {
+    return index_div(pool, index_mul(pool, mark, used), at_least_one(pool, paid));
+}
+
+Marks synthesis_marks(Pool *pool, const Space *space, const Schedule *schedule, int ukernel) {
+    Schedule one = schedule_ukernel(schedule, ukernel);
+    const Algorithm *algorithm = space_algorithm(space, one.winograd);
+    int last = synthesis_heaviest(algorithm);
+    while (one.stages[last][DECIDE_FUSE])
+        last++;
+    const Nest *nest = &algorithm->nests.at[last];
+    Cut cuts[MAX_AXES];
+    cut_axes(pool, space, nest, one.stages[last], cuts);
+
+    const Index *full = index_constant(pool, FULL_MARKS), *padding = full;
+    const Index *blocks = index_constant(pool, 1);
+    for (int i = 0; i < nest->stage->axes.count; i++) {
+        const Index *count = cuts[i].count, *units = index_constant(pool, 1);
+        if (cuts[i].is_even) // of the largest block
+            units = index_div(pool, index_plus(pool, index_add(pool, cuts[i].units, count), -1),
+                              at_least_one(pool, count));
+        const Index *padded = index_times(pool, index_mul(pool, count, units), cuts[i].unit);
+        if (cuts[i].most > 1)
+            padding = scaled(pool, padding, nest->stage->axes.at[i]->extent, padded);
+        blocks = index_mul(pool, blocks, count);
+    }
+    const Index *waves = index_over_up(pool, blocks, space->threads);
+    return (Marks){rate_of(pool, space, schedule, ukernel),
+                   scaled(pool, full, blocks, index_times(pool, waves, space->threads)), padding};
+}
+
+int synthesis_choice(Pool *pool, const Space *space, const Schedule *schedule,
+                     const int64_t *dimensions) {
+    int best = 0;
+    int64_t greatest = -1;
+    for (int i = 0; i <= schedule->other_count; i++) {
+        Marks marks = synthesis_marks(pool, space, schedule, i);
+        int64_t product = size_at(marks.rate, dimensions) * size_at(marks.occupancy, dimensions) *
+                          size_at(marks.padding, dimensions);
+        best = product > greatest ? i : best;
+        greatest = max_of(greatest, product);
+    }
+    return best;
+}

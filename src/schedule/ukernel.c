@@ -1,0 +1,211 @@
+// Designing uKernels. The space has already kept to the registers and to whole vectors, which is
+// the paper's hardware alignment.
+#include "schedule/ukernel.h"
+
+#include "base/number.h"
+#include "schedule/cost.h"
+#include "schedule/synthesis.h"
+
+#include <math.h>
+#include <string.h>
+
+static const double LEAST_EFFICIENCY = 0.95, RELAXATION = 0.05;
+static const double MODEL_ERROR = 1.15; // what looks so much slower may still turn out faster
+
+typedef struct {
+    Arena *arena;
+    Pool *pool;
+    const Space *space;
+    const Samples *samples;
+    const Space *sized[MAX_SAMPLES];
+    UkernelList found;
+    List(Schedule) families; // partial schedules that decide how the weights are packed
+} Designer;
+
+static Designer designer_create(Arena *arena, const Space *space, const Samples *samples) {
+    Designer designer = {arena, pool_create(space->pool), space, samples};
+    for (int i = 0; i < samples->count; i++)
+        designer.sized[i] = space_at(designer.pool, space, samples->at[i].dimensions);
+    return designer;
+}
+
+// A block or a tile that spans a whole sample says only that it should be no smaller.
+static Schedule loosen(const Designer *designer, int sample, Schedule schedule) {
+    const Algorithm *algorithm = space_algorithm(designer->sized[sample], schedule.winograd);
+    for (int stage = 0; stage < algorithm->nests.count; stage++) {
+        const Nest *nest = &algorithm->nests.at[stage];
+        int32_t *decided = schedule.stages[stage];
+        int64_t rows = nest_varies(nest, nest->rows) ? nest_extent(nest, nest->rows) : -1;
+        if (decided[DECIDE_HEIGHT] == rows)
+            decided[DECIDE_HEIGHT] = 0;
+        if (decided[DECIDE_ROWS] == rows)
+            decided[DECIDE_ROWS] = (int32_t)min_of(max_of(2 * rows, 8), MOST_IN_TEXT);
+        if (nest_varies(nest, nest->columns) &&
+            decided[DECIDE_COLUMNS] == nest_extent(nest, nest->columns))
+            decided[DECIDE_COLUMNS] = 0;
+    }
+    schedule_repair(designer->space, &schedule);
+    return schedule;
+}
+
+static Schedule add_ukernel(Designer *designer, int sample, const Schedule *partial) {
+    Ukernel ukernel = {
+        loosen(designer, sample, schedule_complete(designer->sized[sample], partial))};
+    list_each (known, designer->found)
+        if (memcmp(&known->schedule, &ukernel.schedule, sizeof ukernel.schedule) == 0)
+            return known->schedule;
+    for (int i = 0; i < designer->samples->count; i++) {
+        Schedule clipped = ukernel.schedule;
+        schedule_repair(designer->sized[i], &clipped);
+        ukernel.times[i] = schedule_cost(designer->sized[i], &clipped).cycles;
+    }
+    list_push(designer->arena, &designer->found, ukernel);
+    return ukernel.schedule;
+}
+
+static void add_family(Designer *designer, const Schedule *member) {
+    Schedule family = schedule_undecided(member->winograd);
+    schedule_share_weights(designer->space, member, &family);
+    list_each (known, designer->families)
+        if (memcmp(known, &family, sizeof family) == 0)
+            return;
+    list_push(designer->arena, &designer->families, family);
+    for (int sample = 0; sample < designer->samples->count; sample++)
+        add_ukernel(designer, sample, &family);
+}
+
+// Each algorithm's best packing at the typical size, and the best uKernel for it at every sample.
+static void design(Designer *designer) {
+    list_each (algorithm, designer->space->algorithms) {
+        Schedule open = schedule_undecided(algorithm->winograd);
+        Schedule best = add_ukernel(designer, designer->samples->typical, &open);
+        add_family(designer, &best);
+    }
+}
+
+Schedule ukernel_default(const Space *space) {
+    Arena *arena = arena_create();
+    Samples samples = samples_choose(space);
+    Designer designer = designer_create(arena, space, &samples);
+    design(&designer);
+    Schedule schedule = ukernel_combine(space, &samples, &designer.found, NULL);
+    pool_destroy(designer.pool);
+    arena_destroy(arena);
+    return schedule;
+}
+
+// The model's best with one decision about the heaviest stage changed by `change`.
+static Schedule add_rival(Designer *designer, int sample, const Schedule *chosen, Decision decision,
+                          int change) {
+    int stage = synthesis_heaviest(space_algorithm(designer->space, chosen->winograd));
+    Schedule partial = schedule_undecided(chosen->winograd);
+    schedule_share_weights(designer->space, chosen, &partial);
+    while (decision == DECIDE_SPLIT && chosen->stages[stage][DECIDE_FUSE])
+        stage++;
+    int32_t value = chosen->stages[stage][decision];
+    partial.stages[stage][decision] = change ? (int32_t)max_of(value + change, 1) : !value;
+    return add_ukernel(designer, sample, &partial);
+}
+
+// Where the model is least sure: the shape of the register tile, and the order of the loops.
+static void add_rivals(Designer *designer, const Schedule *chosen) {
+    const Samples *samples = designer->samples;
+    for (int change = -1; change <= 1; change += 2) {
+        Schedule rival = add_rival(designer, samples->typical, chosen, DECIDE_WIDTH, change);
+        add_family(designer, &rival);
+    }
+    for (int sample = samples->typical % 2; sample < samples->count; sample += 2) {
+        const int64_t *dimensions = samples->at[sample].dimensions;
+        Schedule one = schedule_ukernel(
+            chosen, synthesis_choice(designer->pool, designer->space, chosen, dimensions));
+        add_rival(designer, sample, &one, DECIDE_SWEEP, 0);
+        add_rival(designer, sample, &one, DECIDE_SPLIT, 0);
+        add_rival(designer, sample, &one, DECIDE_FUSE, 0);
+    }
+}
+
+// The paper's parallelism constraints: at each sample, occupancy and padding efficiency must both
+// reach a bar, which is lowered until a uKernel that the model finds fast passes it.
+static void keep_efficient(Designer *designer, int sample, bool *passes) {
+    const UkernelList *found = &designer->found;
+    const int64_t *dimensions = designer->samples->at[sample].dimensions;
+    double *efficiency = arena_array(designer->arena, double, found->count);
+    int fastest = 0;
+    for (int i = 0; i < found->count; i++) {
+        Marks marks = synthesis_marks(designer->pool, designer->space, &found->at[i].schedule, 0);
+        efficiency[i] = (double)min_of(size_at(marks.occupancy, dimensions),
+                                       size_at(marks.padding, dimensions)) /
+                        FULL_MARKS;
+        fastest = found->at[i].times[sample] < found->at[fastest].times[sample] ? i : fastest;
+    }
+    int relaxations = (int)fmax(0, ceil((LEAST_EFFICIENCY - efficiency[fastest]) / RELAXATION));
+    double bar = fmin(LEAST_EFFICIENCY - relaxations * RELAXATION, efficiency[fastest]);
+    for (int i = 0; i < found->count; i++)
+        passes[i * MAX_SAMPLES + sample] =
+            efficiency[i] >= bar &&
+            found->at[i].times[sample] <= MODEL_ERROR * found->at[fastest].times[sample];
+}
+
+// Multi-axis analysis: a uKernel's merit is how near its arithmetic and traffic together come to
+// the least, summed over the samples where it passes.
+static double *merits_of(Designer *designer) {
+    const UkernelList *found = &designer->found;
+    bool *passes = arena_array(designer->arena, bool, found->count *MAX_SAMPLES);
+    double *merits = arena_array(designer->arena, double, found->count);
+    for (int sample = 0; sample < designer->samples->count; sample++) {
+        keep_efficient(designer, sample, passes);
+        double least = INFINITY;
+        list_each (ukernel, *found)
+            least = fmin(least, ukernel->times[sample]);
+        for (int i = 0; i < found->count; i++)
+            if (passes[i * MAX_SAMPLES + sample])
+                merits[i] +=
+                    designer->samples->at[sample].weight * least / found->at[i].times[sample];
+    }
+    return merits;
+}
+
+static bool is_part_of(const Schedule *ukernel, const Schedule *schedule) {
+    for (int i = 0; i <= schedule->other_count; i++) {
+        Schedule one = schedule_ukernel(schedule, i);
+        if (memcmp(&one, ukernel, sizeof one) == 0)
+            return true;
+    }
+    return false;
+}
+
+// Whether they differ in nothing but the extents of their blocks.
+static bool are_alike(const Schedule *a, const Schedule *b) {
+    bool alike = a->winograd == b->winograd;
+    for (int stage = 0; stage < MAX_STAGES; stage++)
+        for (int i = 0; i < DECISION_COUNT; i++)
+            alike &= i == DECIDE_OUTER || i == DECIDE_ROWS || i == DECIDE_COLUMNS ||
+                     a->stages[stage][i] == b->stages[stage][i];
+    return alike;
+}
+
+UkernelList ukernel_survivors(Arena *arena, const Space *space, const Samples *samples) {
+    Designer designer = designer_create(arena, space, samples);
+    design(&designer);
+    Schedule chosen = ukernel_combine(space, samples, &designer.found, NULL);
+    add_rivals(&designer, &chosen);
+    double *merits = merits_of(&designer);
+    const UkernelList *found = &designer.found;
+    for (int i = 0; i < found->count; i++)
+        merits[i] = is_part_of(&found->at[i].schedule, &chosen) ? INFINITY : merits[i];
+
+    UkernelList survivors = {0};
+    while (survivors.count < MOST_SURVIVORS) {
+        int best = 0;
+        for (int i = 1; i < found->count; i++)
+            best = merits[i] > merits[best] ? i : best;
+        if (merits[best] <= 0)
+            break;
+        list_push(arena, &survivors, found->at[best]);
+        for (int i = 0; i < found->count; i++) // timing its like would teach less
+            merits[i] /= are_alike(&found->at[i].schedule, &found->at[best].schedule) ? 2 : 1;
+        merits[best] = 0;
+    }
+    pool_destroy(designer.pool);
+    return survivors;
+}
