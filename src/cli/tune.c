@@ -5,6 +5,19 @@
 #include <stdio.h>
 #include <string.h>
 
+static bool is_set_to(const Arguments *arguments, const char *name, const char *value) {
+    return arguments_have(arguments, name) && strcmp(arguments_value(arguments, name), value) == 0;
+}
+
+static const char *check(const Arguments *arguments) {
+    bool has_donor = arguments_have(arguments, "donor");
+    if (arguments_have(arguments, "strategy") && !is_set_to(arguments, "strategy", "auto") &&
+        (has_donor || is_set_to(arguments, "transfer", "only")))
+        return "this strategy starts cold, so it takes no donor and no --transfer only";
+    return has_donor && is_set_to(arguments, "transfer", "off") ? "--transfer off takes no donor"
+                                                                : NULL;
+}
+
 static kintune_error *run(const Arguments *arguments, kintune_report **report) {
     return kintune_tune(arguments->path, arguments_value(arguments, "output"), arguments->options,
                         report);
@@ -75,6 +88,7 @@ const Command tune_command = {
         "so the same command carries on where it stopped. Ctrl-C builds the best so far.\n",
     .options = "output time trials latency strategy families foresee transfer donor seed "
                "report " IMPORT_OPTIONS " " BUILD_OPTIONS " name dump json",
+    .check = check,
     .run = run,
     .print = print,
     .writes_folder = true,
