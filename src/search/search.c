@@ -7,7 +7,7 @@
 #include <math.h>
 
 // A guided round is small, so that the task scheduler gets to decide often.
-enum { GUIDED_ROUND = 4, LARGEST_ROUND = 64, SMALLEST_TIMED_ROUND = 8, ROUNDS_PER_TASK = 12 };
+enum { GUIDED_ROUND = 4, LARGEST_ROUND = 64, SMALL_ROUND = 8, ROUNDS_PER_TASK = 12 };
 #define TRAINING_SHARE 0.05 // of the time; a guided model is fitted while the share is below this
 #define LAST_SHARE 0.15     // of the budget; the rounds in it are the last
 #define NEAR_LIMIT 1.03 // a task this close to its limit has nothing to gain that timing can see
@@ -142,13 +142,15 @@ bool search_try(Search *search, const Proposal *proposals, int count, Error *err
 // Rounds -----------------------------------------------------------------------------------------
 
 // The papers count the budget in trials, and have about a dozen rounds for each task. A budget of
-// time is cut into as many.
+// time is cut into as many, or into two where the rounds would be too small to build well.
 static int round_size(const Search *search) {
     if (!search->is_cold)
         return GUIDED_ROUND;
     int64_t tasks = max_of(search->count, 1), size = search->setup.trials / tasks;
-    if (!search->setup.trials)
-        size = max_of(queue_budget(&search->queue) / tasks / ROUNDS_PER_TASK, SMALLEST_TIMED_ROUND);
+    if (!search->setup.trials) {
+        int64_t share = queue_budget(&search->queue) / tasks;
+        size = max_of(share / ROUNDS_PER_TASK, min_of(share / 2, SMALL_ROUND));
+    }
     return (int)max_of(min_of(size, LARGEST_ROUND), 1);
 }
 
