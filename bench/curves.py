@@ -48,6 +48,10 @@ def found(task: Row) -> list[Row]:
     return list(task.get("leaders", task["bests"]))
 
 
+def left_out(run: Row) -> int:
+    return sum(not found(task) for task in run["tasks"])
+
+
 def task_changes(run: Row, task: Row) -> list[Change]:
     """Where nothing was found the analytic schedule stands in: for a cold search, at its end."""
     moment = (run["searched_until"], run["result"]["trials"]) if "leaders" in task else (0, 0)

@@ -172,7 +172,8 @@ def cost_table(comparisons: list[Comparison]) -> str:
         "Trials": (".0f", lambda run: run["result"]["trials"]),
         "Trials / s": (".1f", lambda run: run["result"]["trials"] / command_seconds(run)),
         "Training": (".1%", lambda run: run["result"]["training_seconds"] / command_seconds(run)),
-        "Tasks left out": (".0f", lambda run: sum(not curves.found(t) for t in run["tasks"])),
+        "Curve starts, s": (".0f", lambda run: curves.changes(run)[0].seconds),
+        "Tasks left out": (".0f", curves.left_out),
     }
     rows = [
         [
@@ -184,7 +185,12 @@ def cost_table(comparisons: list[Comparison]) -> str:
         for comparison in comparisons
         for strategy, runs in comparison.runs.items()
     ]
-    return table(["Model", "Strategy", *columns, "Each seed's final speed / analytic"], rows)
+    text = table(["Model", "Strategy", *columns, "Each seed's final speed / analytic"], rows)
+    cold = (run for c in comparisons for name in STRATEGIES[:2] for run in c.runs[name])
+    if any(map(curves.left_out, cold)):
+        text += "\nA cold search ended before it had tried every task. The analytic schedules "
+        text += "stand in for those, which flatters it; give it more time.\n"
+    return text
 
 
 def accuracy_table(accuracies: dict[str, list[Row]]) -> str:

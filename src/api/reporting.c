@@ -31,12 +31,14 @@ static bool lies_in(Arena *arena, const char *path, const char *folder) {
 
 // Permissions do not tell the whole truth, so it makes a file as file_write will.
 static bool can_write(Arena *arena, const char *path) {
-    if (file_is_folder(path)) {
+    struct stat status;
+    if (stat(path, &status) == 0) {
         errno = EISDIR;
-        return false;
+        if (S_ISDIR(status.st_mode) || access(path, W_OK) != 0)
+            return false;
+        if (!S_ISREG(status.st_mode))
+            return true;
     }
-    if (file_exists(path) && access(path, W_OK) != 0)
-        return false;
     const char *target = realpath(path, arena_alloc(arena, PATH_MAX));
     char *probe = arena_format(arena, "%s.probe-XXXXXXXX", target ? target : path);
     int file = mkstemp(probe);

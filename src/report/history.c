@@ -58,19 +58,20 @@ void history_begin(History *history, double now, TuningStep step) {
     history->starts[step] = now;
 }
 
-// The first and the last always stay. Time counts by its logarithm, since most happens early.
-static void drop_briefest(AdvanceList *list) {
-    Advance *briefest = list->at + 1, *last = list->at + list->count - 1;
-    for (Advance *advance = briefest; advance < last; advance++)
-        if (advance[1].seconds * briefest->seconds < briefest[1].seconds * advance->seconds)
-            briefest = advance;
-    memmove(briefest, briefest + 1, (size_t)(last - briefest) * sizeof *briefest);
+// Drops the one that leaves the smallest gap, but never the first or the last. Time counts by its
+// logarithm, since most happens early.
+static void thin(AdvanceList *list) {
+    Advance *spare = list->at + 1, *last = list->at + list->count - 1;
+    for (Advance *advance = spare; advance < last; advance++)
+        if (advance[1].seconds * spare[-1].seconds < spare[1].seconds * advance[-1].seconds)
+            spare = advance;
+    memmove(spare, spare + 1, (size_t)(last - spare) * sizeof *spare);
     list->count--;
 }
 
 static void advance(History *history, AdvanceList *list, Advance next) {
     if (list->count == HISTORY_BESTS)
-        drop_briefest(list);
+        thin(list);
     list_push(history->arena, list, next);
 }
 

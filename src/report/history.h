@@ -6,8 +6,8 @@
 #include "base/tree.h"
 #include "search/search.h"
 
-// Beyond the first, the trials kept are a random sample. Beyond the second, a task's bests lose
-// those that lasted least.
+// Beyond the first, the trials kept are a random sample. Beyond the second, a task's bests are
+// thinned where they are densest.
 enum { HISTORY_FORMAT = 1, HISTORY_TRIALS = 8192, HISTORY_BESTS = 64 };
 
 typedef struct History History;

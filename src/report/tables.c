@@ -115,7 +115,8 @@ static void add_kernel_name(Text *html, const Tree *run, const Tree *task) {
     html_add(html, "<th><details><summary><i class='dot c%d'></i>%s<small>",
              colour_of_family(run, string_in(task, "family")), string_in(task, "node"));
     add_shape(html, task);
-    html_add(html, " &middot; %s</small></summary>\n", string_in(task, "class"));
+    html_add(html, " &middot; %s</small></summary>\n", string_in(task, "family"));
+    html_add(html, "<p>Kernel class</p><code>%s</code>\n", string_in(task, "class"));
     html_add(html, "<p>Digest</p><code>%s</code>\n<p>Analytic schedule</p><code>%s</code>\n",
              string_in(task, "digest"), string_in(task, "analytic"));
     const Tree *bests = tree_get(task, "bests"), *best = tree_at(bests, tree_count(bests) - 1);
