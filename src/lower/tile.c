@@ -150,6 +150,14 @@ static void resume_sums(Builder *builder, const Tile *tile, const Points *points
     loops_end(builder);
 }
 
+// Such a tile's totals stay as they start, and are not even vectors.
+static bool is_all_padding(const Summands *summands) {
+    list_each (summand, *summands)
+        if (!index_never(summand->condition))
+            return false;
+    return true;
+}
+
 static void reduce_points(const Sweep *sweep, const Tile *tile, const Points *points) {
     Builder *builder = sweep->builder;
     Pool *pool = builder->pool;
@@ -167,7 +175,8 @@ static void reduce_points(const Sweep *sweep, const Tile *tile, const Points *po
     bool pauses = !index_is_constant(tile->pass);
     if (pauses)
         resume_sums(builder, tile, points, &summands);
-    reduce_tile(sweep, tile, &summands);
+    if (!is_all_padding(&summands))
+        reduce_tile(sweep, tile, &summands);
     for (int i = 0; i < points->count; i++)
         builder_remember(builder, results[i], summands.at[i].total);
 

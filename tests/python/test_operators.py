@@ -65,6 +65,7 @@ def test_transposed_convolution(cases):
     x, w = g.operand(g.floats(1, 4, 3, 4)), const(g.floats(4, 3, 3, 2))
     g.add("ConvTranspose", x, w, const(g.floats(6)), group=2, strides=[2, 3], pads=[1, 0, 2, 1])
     g.add("ConvTranspose", x, w, strides=[3, 2], dilations=[2, 3], output_padding=[2, 1])
+    g.add("ConvTranspose", g.floats(1, 4, 3, 24), w, strides=[3, 2], output_padding=[2, 1])
     g.add("ConvTranspose", x, w, strides=[2, 1], auto_pad="SAME_UPPER")
     g.add("ConvTranspose", x, w, strides=[2, 2], output_shape=[6, 7])
     g.add("ConvTranspose", g.floats(2, 3, 5), g.floats(3, 2, 8), strides=[4], pads=[2, 2])
