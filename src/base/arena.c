@@ -17,7 +17,7 @@ enum { BLOCK_BYTES = 0 };
 enum { BLOCK_BYTES = 64 << 10 };
 #endif
 
-enum { HUGE_PAGE_BYTES = 2 << 20 };
+enum { FIRST_BLOCK_BYTES = 2 << 10, HUGE_PAGE_BYTES = 2 << 20 };
 
 typedef struct Block {
     struct Block *next;
@@ -33,6 +33,7 @@ struct Arena {
     Block *blocks;
     char *cursor;
     size_t left;
+    size_t block_bytes; // of the block that the cursor is in
     Deferred *deferred;
 };
 
@@ -92,8 +93,10 @@ void *arena_alloc(Arena *arena, size_t size) {
     if (size + 1 > BLOCK_BYTES / 4)
         return new_block(arena, size, alignment);
     if (arena->left < size + alignment) {
-        arena->cursor = new_block(arena, BLOCK_BYTES, 64);
-        arena->left = BLOCK_BYTES;
+        // Most arenas hold little and live briefly, and zeroing a whole block would be their cost.
+        size_t bytes = 2 * arena->block_bytes + size + FIRST_BLOCK_BYTES;
+        arena->left = arena->block_bytes = bytes < BLOCK_BYTES ? bytes : BLOCK_BYTES;
+        arena->cursor = new_block(arena, arena->left, 64);
     }
     size_t taken = gap(arena->cursor, alignment) + size;
     arena->cursor += taken;
