@@ -147,7 +147,8 @@ static bool set_shape(kintune_options *options, const char *value, Error *error)
     if (!split(options->arena, value, strrchr(value, ':'), &pair) ||
         !read_sizes(options->arena, pair.value, &shape))
         return fail(error,
-                    "expected NAME:1x3x224x224 or NAME:[1,3,224,224], of rank %d at most; "
+                    "expected NAME:1x3x224x224 or NAME:[1,3,224,224], of rank %d and sizes "
+                    "of 2^38 at most; "
                     "a size may be a range, as in NAME:1x1..512",
                     MAX_RANK);
     shape.input = pair.name;
@@ -164,7 +165,8 @@ static bool set_dimension(kintune_options *options, const char *value, Error *er
         *pair.value)
         return fail(
             error,
-            "expected NAME=SIZE, as in seq=128; or a range from low to high, as in "
+            "expected NAME=SIZE, as in seq=128, of 2^38 at most; or a range from low to high, as "
+            "in "
             "seq=1..512; or a range and up to %d typical values in it, as in seq=1..512@64,128",
             MAX_TYPICAL);
     dimension.name = pair.name;

@@ -2,6 +2,8 @@
 
 #include "base/number.h"
 
+#include <inttypes.h>
+
 void require_valid_shape(Node *node, const Indices *shape) {
     require(node, shape->count <= MAX_RANK, "a result has %d dimensions; the limit is %d",
             (int)shape->count, MAX_RANK);
@@ -10,8 +12,9 @@ void require_valid_shape(Node *node, const Indices *shape) {
         int64_t size = max_of(shape->at[i]->max, 1);
         require(node, assume_at_least(node, shape->at[i], 0), "the shape %s has a negative size",
                 node_shape_text(node, shape));
-        require(node, size <= MAX_ELEMENTS / elements, "the shape %s is too large",
-                node_shape_text(node, shape));
+        require(node, size <= MAX_ELEMENTS / elements,
+                "the shape %s is too large; the limit is %" PRId64 " elements",
+                node_shape_text(node, shape), MAX_ELEMENTS);
         elements *= size;
     }
 }

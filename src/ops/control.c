@@ -2,6 +2,13 @@
 #include "ops/build.h"
 #include "ops/families.h"
 
+enum { MAX_ITERATIONS = 1 << 16 };
+
+static void require_iterations(Node *node, int64_t count) {
+    require(node, count <= MAX_ITERATIONS, "it runs more than %d times, which is the limit",
+            MAX_ITERATIONS);
+}
+
 static Subgraph subgraph_of(Node *node, const char *name) {
     node_needs(node, name);
     return node_attribute(node, name, ATTRIBUTE_GRAPH)->graph;
@@ -86,6 +93,7 @@ static void define_loop(Node *node) {
     Value condition = has_condition ? node->inputs.at[1] : scalar_value(node, TYPE_BOOL, 1);
     for (int64_t i = 0; i < limit && (!has_condition || holds(node, tensor_of(node, condition)));
          i++) {
+        require_iterations(node, has_condition ? i + 1 : limit);
         ValueList inputs = {0};
         list_push(arena, &inputs, scalar_value(node, TYPE_I64, i));
         list_push(arena, &inputs, condition);
@@ -128,6 +136,7 @@ static void define_scan(Node *node) {
     int scanned = (int)given;
     Unrolling loop = start_unrolling(node, 0, node->inputs.count - scanned);
     int64_t length = size_of(node, node_input(node, loop.carried), scanned_axis(node, 0, scanned));
+    require_iterations(node, length);
     for (int64_t step = 0; step < length; step++) {
         ValueList inputs = {0};
         push_carried(node, &loop, &inputs);
