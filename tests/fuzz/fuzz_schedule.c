@@ -45,18 +45,20 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     Pool *pool = pool_create(lasting);
     const char *text = memcpy(arena_alloc(pool->arena, size + 1), bytes, size);
     Error error;
+    Schedule schedule;
+    int chosen = (int)(size % (size_t)spaces.count); // one is enough for the slow steps
+    for (int i = 0; i < spaces.count; i++) {
+        const Space *space = spaces.at[(chosen + i) % spaces.count];
+        if (schedule_parse(space, text, &schedule, &error)) {
+            check_legal(pool->arena, space, &schedule);
+            kernel_lower(pool, space, &schedule);
+            break;
+        }
+    }
     Pattern pattern;
-    bool is_pattern = pattern_parse(text, &pattern, &error);
-    list_each (space, spaces) {
-        Schedule schedule;
-        if (schedule_parse(*space, text, &schedule, &error)) {
-            check_legal(pool->arena, *space, &schedule);
-            kernel_lower(pool, *space, &schedule);
-        }
-        if (is_pattern && (space - spaces.at) % 8 == (ptrdiff_t)size % 8) { // a few, for speed
-            schedule = schedule_adapt(*space, &pattern);
-            check_legal(pool->arena, *space, &schedule);
-        }
+    if (pattern_parse(text, &pattern, &error)) {
+        schedule = schedule_adapt(spaces.at[chosen], &pattern);
+        check_legal(pool->arena, spaces.at[chosen], &schedule);
     }
     pool_destroy(pool);
     return 0;

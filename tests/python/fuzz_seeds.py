@@ -13,6 +13,7 @@ import numpy as np
 from onnx import numpy_helper
 
 import small_models
+import test_database
 import test_import
 import test_limits
 import test_operators
@@ -51,7 +52,8 @@ def operator_models():
 
 
 def onnx_seeds(_program):
-    models = [*operator_models(), *test_import.BAD_MODELS.values(), *test_limits.fuzzed_models()]
+    models = [*operator_models(), *test_import.BAD_MODELS.values()]
+    models += [model for model in test_limits.WITHIN.values() if not isinstance(model, bytes)]
     models.append(test_import.external_model("w.data", offset=8))
     for test in (
         test_import.test_local_functions,
@@ -99,10 +101,17 @@ def weights_seeds(program):
     return [weights, unchecked]
 
 
+def export_seeds(_program):
+    text = test_database.OLD_EXPORT
+    return [text.encode(), text.replace("\n", "\r\n").encode("utf-16")]
+
+
 SEEDS = {
+    "export": export_seeds,
     "npy": npy_seeds,
     "onnx": onnx_seeds,
     "schedule": schedule_seeds,
+    "weights": weights_seeds,
 }
 
 
