@@ -72,10 +72,10 @@ def test_the_man_page_says_all_that_the_help_does(kintune, prefix):
     )
     assert not page.stderr
     words = " ".join(page.stdout.split())
-    names = re.findall(r"^  ([a-z]+)  ", kintune("--help").stdout, re.MULTILINE)
-    assert {"compile", "tune", "bench"} < set(names)
+    names = re.findall(r"^  ([a-z]+(?: [a-z]+)?)  ", kintune("--help").stdout, re.MULTILINE)
+    assert {"compile", "tune", "db merge"} < set(names)
     for name in names:
-        text = kintune(name, "--help").stdout.replace("Usage:", "").replace("Options:", "")
+        text = kintune(*name.split(), "--help").stdout.replace("Usage:", "").replace("Options:", "")
         assert " ".join(text.split()) in words
 
 
