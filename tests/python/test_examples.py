@@ -1,0 +1,59 @@
+"""The programs in examples/, on tiny models whose answers NumPy can state."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from onnx.helper import make_node
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+from small_models import FLOAT, INT64, floats, save
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def test_classify_image(kintune, tmp_path):
+    """The model's scores are the mean colours of the left and right halves of its input."""
+    nodes = [make_node("AveragePool", ["x"], ["y"], kernel_shape=[8, 2], strides=[1, 6])]
+    model = save(tmp_path / "m.onnx", nodes, [("x", FLOAT, [1, 3, 8, 8])], [("y", FLOAT, None)])
+    kintune("compile", model, "-o", tmp_path / "out")
+    link = ["-Iout", "-Lout", "-lmodel", "-Wl,-rpath,$ORIGIN/out", "-lstb", "-lm"]
+    source = ROOT / "examples" / "classify_image.c"
+    subprocess.run(["cc", "-Wall", "-Wextra", "-Werror", source, *link], cwd=tmp_path, check=True)
+
+    halves = np.array([[250, 10, 90], [30, 200, 140]], np.uint8)
+    pixels = np.tile(np.repeat(halves, 30, axis=0), (40, 1, 1))
+    (tmp_path / "image.ppm").write_bytes(b"P6 60 40 255\n" + pixels.tobytes())
+    labels = [
+        f"{side} {colour}" for colour in ("red", "green", "blue") for side in ("left", "right")
+    ]
+    (tmp_path / "labels").write_text("\n".join(labels))
+    command = ["./a.out", "labels", "image.ppm", "labels"]
+    process = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert process.returncode == 1 and process.stderr.startswith("labels: ")  # that is no image
+
+    odds = np.exp((halves / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).T.ravel()
+    lines = [f"{100 * odds[i] / odds.sum():5.1f}%  {labels[i]}" for i in np.argsort(-odds)[:5]]
+    assert process.stdout.splitlines() == ["image.ppm", *lines]
+
+
+def test_embed_sentences(package, tmp_path):
+    words, table = {"pad": 0, "a": 1, "b": 2, "c": 3}, floats(4, 8)
+    tokenizer = Tokenizer(models.WordLevel(words, unk_token="pad"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    (tmp_path / "tiny" / "onnx").mkdir(parents=True)
+    tokenizer.save(str(tmp_path / "tiny" / "tokenizer.json"))
+    nodes = [make_node("Gather", ["table", "input_ids"], ["y"])]
+    ports = [("input_ids", INT64, ["batch_size", "sequence_length"])], [("y", FLOAT, None)]
+    save(tmp_path / "tiny" / "onnx" / "model.onnx", nodes, *ports, {"table": table})
+
+    sentences = ["a b", "c", "a a b", "b c c c"]
+    command = [sys.executable, ROOT / "examples" / "embed_sentences.py", "--model", "tiny"]
+    env = os.environ | {"PYTHONPATH": str(Path(package.__file__).parents[1])}
+    text = subprocess.check_output([*command, *sentences], cwd=tmp_path, env=env, text=True)
+
+    means = np.array([table[[words[word] for word in s.split()]].mean(0) for s in sentences])
+    cosines = means @ means[0] / np.linalg.norm(means, axis=1) / np.linalg.norm(means[0])
+    assert text.splitlines() == [f"{cosines[i]:6.3f}  {sentences[i]}" for i in np.argsort(-cosines)]
