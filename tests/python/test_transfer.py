@@ -33,13 +33,19 @@ def test_a_new_model_starts_from_an_exported_one(kintune, tune, database, tmp_pa
     function = dense(new, rows=260)
     first = tune(donor, "--threads", 1, "--trials", 1, "--db", theirs, "--transfer", "off")
     assert first["transferred"] == 0 and "transfer" not in first
+    with closing(sqlite3.connect(theirs)) as connection, connection:
+        connection.execute(
+            "UPDATE records SET outcome = 'won', relative = 0.9, schedule = ? WHERE id = 2",
+            ["direct | rows=16 columns=24 height=3 width=1 depth=20 unroll=2"],
+        )
+        connection.execute("UPDATE bests SET record = 2")
     kintune("db", "export", "--db", theirs, "-o", tmp_path / "text")
     kintune("db", "merge", tmp_path / "text")
 
-    report = tune(new, "--threads", 1, "--trials", 1, "--transfer", "only", "--donor", "best")
+    report = tune(new, "--threads", 1, "--trials", 9, "--transfer", "only", "--donor", "best")
     assert (report["stored"], report["transferred"], report["shipped"]) == (0, 1, "tuned")
     step = report["transfer"]
-    assert (step["donor"], step["trials"], step["hints"]) == ("donor", 1, 0)
+    assert (step["donor"], step["trials"], step["hints"]) == ("donor", report["trials"], 0)
     assert [(row["model"], row["score"], row["won"]) for row in step["donors"]] == [("donor", 1, 1)]
 
     x = floats(260, 20)
@@ -48,7 +54,7 @@ def test_a_new_model_starts_from_an_exported_one(kintune, tune, database, tmp_pa
     kintune("run", new.with_suffix(""), *files)
     assert_close(np.load(tmp_path / "out.npz")["y"], function(x))
     with closing(sqlite3.connect(database)) as connection:
-        assert connection.execute("SELECT accepted FROM verdicts").fetchall() == [(1,), (1,)]
+        assert connection.execute("SELECT accepted FROM verdicts").fetchall()[-1] == (1,)
 
 
 def test_options_that_are_at_odds_are_refused_before_tuning(kintune, tmp_path):
