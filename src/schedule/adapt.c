@@ -131,8 +131,11 @@ static void change_stage(int32_t *decided, const int32_t *before, const int32_t 
     for (Decision i = 0; i < DECISION_COUNT; i++)
         if (before[i] != after[i])
             decided[i] = is_extent(i) ? scaled(decided[i], before[i], after[i]) : after[i];
-    if (before[DECIDE_WIDTH] != after[DECIDE_WIDTH]) // a tile's sides are chosen together
+    if (before[DECIDE_WIDTH] != after[DECIDE_WIDTH] ||
+        before[DECIDE_HEIGHT] != after[DECIDE_HEIGHT]) { // a tile's sides are chosen together
+        decided[DECIDE_WIDTH] = after[DECIDE_WIDTH];
         decided[DECIDE_HEIGHT] = after[DECIDE_HEIGHT];
+    }
 }
 
 Schedule schedule_adapt_change(const Space *space, const Schedule *start, const Pattern *before,
