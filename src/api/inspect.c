@@ -1,6 +1,7 @@
 #include "api/compilation.h"
 #include "api/ports.h"
 #include "api/result.h"
+#include "api/ukernels.h"
 
 // What the file declares is worth showing even if it cannot be imported.
 static Tree *describe_file(const char *model, Error *error) {
@@ -30,14 +31,17 @@ static void describe_unsupported(Tree *list, const OnnxObstacles *obstacles) {
     }
 }
 
-static void describe_tasks(Tree *tree, const Compilation *work) {
+// Returns the entry of each task.
+static Tree **describe_tasks(Tree *tree, const Compilation *work) {
     const Plan *plan = work->plan;
     Families families = families_form(work->pool->arena, work->spaces, plan->tasks.count,
                                       work->options->method.rule);
     Tree *tasks = tree_put_list(tree, "tasks"), *list = tree_put_list(tree, "families");
-    for (int i = 0; i < plan->tasks.count; i++)
-        tree_put_string(package_describe_task(tasks, plan, i), "family",
-                        families.names[families.of_task[i]]);
+    Tree **entries = arena_array(work->pool->arena, Tree *, plan->tasks.count);
+    for (int i = 0; i < plan->tasks.count; i++) {
+        entries[i] = package_describe_task(tasks, plan, i);
+        tree_put_string(entries[i], "family", families.names[families.of_task[i]]);
+    }
     for (int family = 0; family < families.count; family++) {
         Tree *entry = tree_put_object(list, NULL);
         tree_put_string(entry, "name", families.names[family]);
@@ -51,6 +55,7 @@ static void describe_tasks(Tree *tree, const Compilation *work) {
         }
         tree_put_number(entry, "flops", flops);
     }
+    return entries;
 }
 
 static bool inspect(Compilation *work, Tree *tree, Error *error) {
@@ -60,12 +65,14 @@ static bool inspect(Compilation *work, Tree *tree, Error *error) {
         return false;
     package_describe_plan(tree, work->plan);
     tree_put_integer(tree, "steps", work->plan->calls.count);
-    describe_tasks(tree, work);
+    Tree **tasks = describe_tasks(tree, work);
 
     const bool *dumps = work->options->dumps;
-    if (!dumps[DUMP_SCHEDULES] && !dumps[DUMP_LOOPS] && !dumps[DUMP_SOURCE])
+    bool has_sizes = work->graph->dimensions.count || work->options->sizes.count;
+    if (!has_sizes && !dumps[DUMP_SCHEDULES] && !dumps[DUMP_LOOPS] && !dumps[DUMP_SOURCE])
         return true;
-    if (!compilation_choose_schedules(work, error))
+    if (!compilation_choose_schedules(work, error) ||
+        (has_sizes && !ukernels_describe(work, tree, tasks, error)))
         return false;
     Blueprint blueprint = compilation_blueprint(work, work->schedules);
     compilation_dump(work, &blueprint);

@@ -174,6 +174,18 @@ static bool set_dimension(kintune_options *options, const char *value, Error *er
     return true;
 }
 
+static bool set_size(kintune_options *options, const char *value, Error *error) {
+    NamedValue pair;
+    FixedDimension size = {0};
+    if (!split(options->arena, value, strrchr(value, '='), &pair) ||
+        !read_extent(options->arena, &pair.value, 0, &size.value, &size.range) || *pair.value ||
+        size.value < 0)
+        return fail(error, "expected NAME=SIZE, as in seq=77");
+    size.name = pair.name;
+    list_push(options->arena, &options->sizes, size);
+    return true;
+}
+
 static bool set_constant(kintune_options *options, const char *value, Error *error) {
     NamedValue pair;
     if (!split(options->arena, value, strchr(value, '='), &pair))
@@ -358,6 +370,7 @@ static const struct {
     Setter *set;
 } setters[] = {
     // clang-format off
+    {"at", set_size},
     {"cc", set_compiler},
     {"const", set_constant},
     {"data", set_data},

@@ -25,9 +25,10 @@ struct kintune_options {
     Arena *arena;
     NamedValueList settings; // as they were given
 
-    OnnxOptions import;       // the shapes and dimensions alone
-    NamedValueList constants; // input and file
-    NamedValueList schedules; // the start of a task's digest, and its schedule
+    OnnxOptions import;         // the shapes and dimensions alone
+    List(FixedDimension) sizes; // inspect: at which to show the uKernels
+    NamedValueList constants;   // input and file
+    NamedValueList schedules;   // the start of a task's digest, and its schedule
     const char *target;
     const char *compiler; // NULL: the default
     const char *database; // NULL: the default

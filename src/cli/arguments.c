@@ -42,6 +42,7 @@ static const Option table[] = {
     {"seed", "N", "seed of the made-up inputs", false, NULL},
     {"shape", "NAME:1x3x224x224", "fix an input's shape; NAME:[1,3,224,224] too", false, NULL},
     {"dim", "NAME=SIZE", "fix a named dimension, as in seq=128, or give its range: seq=1..512", false, NULL},
+    {"at", "NAME=SIZE", "show how uKernels cover this size of a dimension with a range", false, NULL},
     {"const", "NAME=FILE", "make an input a constant, from a .npy or .pb file", false, NULL},
     {"threads", "N", "default: the smaller of the affinity mask and the cgroup quota", false, NULL},
     {"target", "T", "native (default), x86-64-v2, x86-64-v3, x86-64-v4 or armv8-a", false, NULL},

@@ -6,7 +6,7 @@
 #include <string.h>
 
 // Each uKernel makes the code longer, so another must gain this much at some sample.
-static const double LEAST_GAIN = 1.03;
+static const double LEAST_GAIN = 1.04, LEAST_CYCLES = 3000;
 
 // A uKernel that is so much slower at a sample does not compete near it. Its rate there would
 // flatter it, if it is slow for lack of occupancy and more threads would not have helped.
@@ -23,7 +23,7 @@ static Team with_member(const Samples *samples, Team team, const Ukernel *member
     team.cost = 0;
     for (int i = 0; i < samples->count; i++) {
         team.times[i] = team.count ? fmin(team.times[i], member->times[i]) : member->times[i];
-        team.cost += samples->at[i].weight * log(fmin(team.times[i], 1e30));
+        team.cost += samples->at[i].weight * log(team.times[i] + LEAST_CYCLES);
     }
     team.at[team.count++] = member;
     return team;
@@ -39,7 +39,8 @@ static bool packs_alike(const Space *space, const Schedule *a, const Schedule *b
 
 static bool gains(const Samples *samples, const Team *team, const Ukernel *member) {
     for (int i = 0; i < samples->count; i++)
-        if (member->times[i] * pow(LEAST_GAIN, 1 / samples->at[i].weight) < team->times[i])
+        if (member->times[i] * pow(LEAST_GAIN, 1 / sqrt(samples->at[i].weight)) + LEAST_CYCLES <
+            team->times[i])
             return true;
     return false;
 }
@@ -93,8 +94,7 @@ static void give_rates(const Space *space, const Samples *samples, const Team *t
     pool_destroy(pool);
 }
 
-Schedule ukernel_combine(const Space *space, const Samples *samples, const UkernelList *ukernels,
-                         double *times) {
+Schedule ukernel_combine(const Space *space, const Samples *samples, const UkernelList *ukernels) {
     Team team = team_around(space, samples, ukernels, ukernels->at);
     for (int i = 1; i < ukernels->count; i++) {
         Team other = team_around(space, samples, ukernels, &ukernels->at[i]);
@@ -113,7 +113,5 @@ Schedule ukernel_combine(const Space *space, const Samples *samples, const Ukern
         memcpy(schedule.others[i - 1], team.at[i]->schedule.stages, sizeof schedule.stages);
     if (team.count > 1)
         give_rates(space, samples, &team, &schedule);
-    if (times)
-        memcpy(times, team.times, sizeof team.times);
     return schedule;
 }

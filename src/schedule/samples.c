@@ -7,8 +7,8 @@
 
 enum { PATH_POINTS = 32, MOST_TYPICAL = MAX_SAMPLES - 2 };
 
-static const double LEAST_RATIO = 1.9;  // between a sample that nobody asked for and the others
-static const double RARE_WEIGHT = 0.25; // of such a sample, if there are typical values
+static const double LEAST_RATIO = 1.9; // between a sample that nobody asked for and the others
+static const double RARE_WEIGHT = 0.1; // of such a sample, if there are typical values
 
 typedef struct {
     const Task *task;

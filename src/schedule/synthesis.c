@@ -21,6 +21,13 @@ int synthesis_heaviest(const Algorithm *algorithm) {
     return heaviest;
 }
 
+int synthesis_last(const Space *space, const Schedule *ukernel) {
+    int last = synthesis_heaviest(space_algorithm(space, ukernel->winograd));
+    while (ukernel->stages[last][DECIDE_FUSE])
+        last++;
+    return last;
+}
+
 const Index *synthesis_extent(Pool *pool, const Space *space) {
     const Algorithm *direct = space_algorithm(space, 0);
     const Nest *nest = &direct->nests.at[synthesis_heaviest(direct)];
@@ -63,22 +70,22 @@ static const Index *scaled(Pool *pool, const Index *mark, const Index *used, con
 
 Marks synthesis_marks(Pool *pool, const Space *space, const Schedule *schedule, int ukernel) {
     Schedule one = schedule_ukernel(schedule, ukernel);
-    const Algorithm *algorithm = space_algorithm(space, one.winograd);
-    int last = synthesis_heaviest(algorithm);
-    while (one.stages[last][DECIDE_FUSE])
-        last++;
-    const Nest *nest = &algorithm->nests.at[last];
+    int last = synthesis_last(space, &one);
+    const Nest *nest = &space_algorithm(space, one.winograd)->nests.at[last];
     Cut cuts[MAX_AXES];
     cut_axes(pool, space, nest, one.stages[last], cuts);
 
     const Index *full = index_constant(pool, FULL_MARKS), *padding = full;
     const Index *blocks = index_constant(pool, 1);
     for (int i = 0; i < nest->stage->axes.count; i++) {
-        const Index *count = cuts[i].count, *units = index_constant(pool, 1);
-        if (cuts[i].is_even) // of the largest block
-            units = index_div(pool, index_plus(pool, index_add(pool, cuts[i].units, count), -1),
-                              at_least_one(pool, count));
-        const Index *padded = index_times(pool, index_mul(pool, count, units), cuts[i].unit);
+        const Index *count = cuts[i].count, *units = cuts[i].units;
+        if (cuts[i].is_even) { // the threads that share the axis all wait for the one with most
+            const Index *shares =
+                at_least_one(pool, index_min(pool, count, index_constant(pool, space->threads)));
+            const Index *spare = index_mod(pool, index_times(pool, units, -1), shares);
+            units = index_add(pool, units, spare);
+        }
+        const Index *padded = index_times(pool, units, cuts[i].unit);
         if (cuts[i].most > 1)
             padding = scaled(pool, padding, nest->stage->axes.at[i]->extent, padded);
         blocks = index_mul(pool, blocks, count);

@@ -24,4 +24,5 @@ Marks synthesis_marks(Pool *pool, const Space *space, const Schedule *schedule, 
 int synthesis_choice(Pool *pool, const Space *space, const Schedule *schedule,
                      const int64_t *dimensions);
 
-int synthesis_heaviest(const Algorithm *algorithm); // the number of that stage
+int synthesis_heaviest(const Algorithm *algorithm);              // the number of that stage
+int synthesis_last(const Space *space, const Schedule *ukernel); // of the stage that ends its phase

@@ -74,12 +74,20 @@ static void add_family(Designer *designer, const Schedule *member) {
         add_ukernel(designer, sample, &family);
 }
 
-// Each algorithm's best packing at the typical size, and the best uKernel for it at every sample.
+// Each algorithm's best packing at the typical size. Those that stand a chance then get the best
+// uKernel for that packing at every sample.
 static void design(Designer *designer) {
+    int typical = designer->samples->typical;
+    double least = INFINITY;
     list_each (algorithm, designer->space->algorithms) {
         Schedule open = schedule_undecided(algorithm->winograd);
-        Schedule best = add_ukernel(designer, designer->samples->typical, &open);
-        add_family(designer, &best);
+        add_ukernel(designer, typical, &open);
+        least = fmin(least, designer->found.at[designer->found.count - 1].times[typical]);
+    }
+    for (int i = 0; i < designer->space->algorithms.count; i++) {
+        Ukernel best = designer->found.at[i];
+        if (best.times[typical] <= MODEL_ERROR * least)
+            add_family(designer, &best.schedule);
     }
 }
 
@@ -88,7 +96,7 @@ Schedule ukernel_default(const Space *space) {
     Samples samples = samples_choose(space);
     Designer designer = designer_create(arena, space, &samples);
     design(&designer);
-    Schedule schedule = ukernel_combine(space, &samples, &designer.found, NULL);
+    Schedule schedule = ukernel_combine(space, &samples, &designer.found);
     pool_destroy(designer.pool);
     arena_destroy(arena);
     return schedule;
@@ -100,8 +108,7 @@ static Schedule add_rival(Designer *designer, int sample, const Schedule *chosen
     int stage = synthesis_heaviest(space_algorithm(designer->space, chosen->winograd));
     Schedule partial = schedule_undecided(chosen->winograd);
     schedule_share_weights(designer->space, chosen, &partial);
-    while (decision == DECIDE_SPLIT && chosen->stages[stage][DECIDE_FUSE])
-        stage++;
+    stage = decision == DECIDE_SPLIT ? synthesis_last(designer->space, chosen) : stage;
     int32_t value = chosen->stages[stage][decision];
     partial.stages[stage][decision] = change ? (int32_t)max_of(value + change, 1) : !value;
     return add_ukernel(designer, sample, &partial);
@@ -187,7 +194,7 @@ static bool are_alike(const Schedule *a, const Schedule *b) {
 UkernelList ukernel_survivors(Arena *arena, const Space *space, const Samples *samples) {
     Designer designer = designer_create(arena, space, samples);
     design(&designer);
-    Schedule chosen = ukernel_combine(space, samples, &designer.found, NULL);
+    Schedule chosen = ukernel_combine(space, samples, &designer.found);
     add_rivals(&designer, &chosen);
     double *merits = merits_of(&designer);
     const UkernelList *found = &designer.found;

@@ -9,7 +9,7 @@
 
 typedef struct {
     Schedule schedule;         // of this uKernel alone
-    double times[MAX_SAMPLES]; // at each sample, in any unit that all share; infinite: ruled out
+    double times[MAX_SAMPLES]; // at each sample, in cycles
 } Ukernel;
 
 typedef List(Ukernel) UkernelList;
@@ -21,8 +21,7 @@ enum { MOST_SURVIVORS = 10 };
 UkernelList ukernel_survivors(Arena *arena, const Space *space, const Samples *samples);
 
 // The schedule of the uKernels that together take least time. The first is the fastest at the
-// typical sample. `times`, unless NULL, receives its time at each sample.
-Schedule ukernel_combine(const Space *space, const Samples *samples, const UkernelList *ukernels,
-                         double *times);
+// typical sample.
+Schedule ukernel_combine(const Space *space, const Samples *samples, const UkernelList *ukernels);
 
 Schedule ukernel_default(const Space *space); // what schedule_default gives for such a task
