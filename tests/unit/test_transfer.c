@@ -24,7 +24,7 @@ typedef struct {
     int32_t value;
 } Change;
 
-static const Change GOOD = {DECIDE_UNROLL, 3}, ALSO_GOOD = {DECIDE_HEIGHT, 5};
+static const Change GOOD = {DECIDE_UNROLL, 3}, ALSO_GOOD = {DECIDE_HEIGHT, 3};
 static const Change BAD = {DECIDE_UNROLL, 7};
 
 static bool has(const Schedule *schedule, Change change) {
@@ -61,6 +61,7 @@ static void add_donor(Workshop *shop, const char *name, const int64_t *widths, i
         add_record(shop, store, donor, task, schedule, 1);
         schedule.stages[0][change.decision] = change.value;
         schedule_repair(donor->spaces[task], &schedule);
+        assert_true(has(&schedule, change));
         add_record(shop, store, donor, task, schedule, 0.9);
     }
     pool_destroy(donor->pool);
