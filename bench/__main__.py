@@ -9,6 +9,9 @@ from typing import Any
 
 from bench import agreement, catalog, lookups, report, speed, strategies, transfer
 from bench.catalog import Model
+from bench.dynamic import measure as dynamic
+from bench.dynamic import report as dynamic_report
+from bench.dynamic.subjects import SUBJECTS
 from bench.workspace import Workspace
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -70,6 +73,13 @@ def parse_arguments() -> argparse.Namespace:
     shared.add_argument(
         "--patience", type=positive, help="cut Ansor off at so many times the transfer; default: 11"
     )
+    ranged = command("dynamic", "One library for all lengths", takes_models=False)
+    ranged.add_argument("--only", nargs="+", choices=SUBJECTS, help="default: all")
+    ranged.add_argument("--batch", type=positive, help="default: 16")
+    ranged.add_argument("--threads", type=positive, help="default: 2")
+    ranged.add_argument("--time", type=positive, help="seconds to tune a model; default: 60")
+    ranged.add_argument("--cutoff", type=positive, help="seconds of one Ansor run; default: 60")
+    ranged.add_argument("--quick", action="store_true", help="two operators at two lengths")
     arguments = parser.parse_args()
     if getattr(arguments, "rounds", None) is not None and arguments.rounds < 2:
         parser.error("--rounds must be at least 2")
@@ -107,6 +117,15 @@ def run_transfer(workspace: Workspace, arguments: argparse.Namespace) -> bool:
     return transfer.main(workspace, replace(settings, **given))
 
 
+def run_dynamic(workspace: Workspace, arguments: argparse.Namespace) -> bool:
+    given = {key: getattr(arguments, key) for key in ("batch", "threads", "cutoff")}
+    given |= {"seconds": arguments.time, "subjects": [SUBJECTS[n] for n in arguments.only or ()]}
+    settings = dynamic.QUICK if arguments.quick else dynamic.FULL
+    return dynamic_report.main(
+        workspace, replace(settings, **{k: v for k, v in given.items() if v})
+    )
+
+
 def overrides(arguments: argparse.Namespace, **own: int | None) -> dict[str, Any]:
     """The settings of a tuning benchmark that the command line gives."""
     shared = {"models": arguments.models, "threads": arguments.threads, "seconds": arguments.time}
@@ -122,6 +141,8 @@ def run(workspace: Workspace, arguments: argparse.Namespace) -> bool:
             return run_strategies(workspace, arguments)
         case "transfer":
             return run_transfer(workspace, arguments)
+        case "dynamic":
+            return run_dynamic(workspace, arguments)
         case "agreement":
             return agreement.main(workspace, arguments.models or catalog.ALL)
         case "lookups":

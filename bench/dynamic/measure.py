@@ -1,0 +1,137 @@
+"""Tunes one library for each subject, and at each length sets it against the other ways."""
+
+import json
+import os
+import shutil
+import sys
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+
+from bench import process, ratios, timing
+from bench.catalog import Files
+from bench.dynamic import subjects
+from bench.dynamic.subjects import BATCH, LENGTH, Subject
+from bench.engines import PEERS, Engine
+from bench.workspace import Row, Workspace
+
+ONE, UNTUNED, PER_SHAPE, ANALYTIC = "one", "untuned", "per_shape", "analytic"
+
+
+@dataclass(frozen=True)
+class Settings:
+    benchmark: str
+    subjects: list[Subject]
+    lengths: tuple[int, ...] = (5, 24, 43, 62, 81, 100, 119, 128)
+    batch: int = 16
+    threads: int = 2
+    seconds: int = 60  # for the one library, and for a whole model at each length
+    operator_seconds: int = 15  # for an operator at each length
+    cutoff: int = 60  # for Ansor at each length
+
+
+FULL = Settings("dynamic", subjects.OPERATORS + subjects.MODELS)
+QUICK = Settings(
+    "dynamic-quick", subjects.OPERATORS[:2], (5, 43), seconds=10, operator_seconds=2, cutoff=2
+)
+
+
+@dataclass(frozen=True)
+class Results:
+    subject: Subject
+    library: Row
+    by_length: dict[int, Row]
+
+    @property
+    def has_failed(self) -> bool:
+        return any("failure" in row for row in (self.library, *self.by_length.values()))
+
+
+@dataclass(frozen=True)
+class Job:
+    workspace: Workspace
+    settings: Settings
+    subject: Subject
+
+    @property
+    def label(self) -> str:
+        return f"{self.subject.name}-{self.settings.batch}-{self.settings.threads}"
+
+    def output(self, name: str) -> Path:
+        return self.workspace.folder.joinpath("builds", self.settings.benchmark, self.label, name)
+
+    def build(self, command: str, name: str, length: object, *options: object) -> Row:
+        """Every build starts from an empty database."""
+        folder = self.workspace.scratch(self.settings.benchmark, self.label, name)
+        sizes = ("--dim", f"{BATCH}={self.settings.batch}", "--dim", f"{LENGTH}={length}")
+        where = ("-o", folder / "out", "--db", folder / "db", "--threads", self.settings.threads)
+        onnx = self.subject.onnx(self.workspace)
+        report, finished = self.workspace.kintune(command, onnx, *sizes, *where, *options)
+        kept = {key: report.get(key) for key in ("trials", "ended", "shipped")}
+        return {"seconds": finished.seconds, **kept}
+
+    def engine(self, name: str) -> Engine:
+        if name in PEERS:
+            return Engine(name, self.subject.onnx(self.workspace), self.settings.threads)
+        return Engine("kintune", self.output(name) / "out", self.settings.threads)
+
+    def probe(self) -> Row:
+        folder = self.output(ONE) / "out"
+        source, program = Path(__file__).with_name("probe.c.in"), self.output(ONE) / "probe"
+        process.run("make", "-j", os.cpu_count() or 1, "-C", folder / "src", "static")
+        files = ("-xc", source, "-xnone", folder / "libmodel.a", "-lm", "-pthread")
+        process.run("cc", "-O2", "-I", folder, *files, "-o", program)
+        arguments = (folder / "model.weights", self.settings.threads, *self.settings.lengths)
+        return dict(json.loads(process.run(program, *arguments).output))
+
+    def one_library(self) -> Row:
+        """It is told the range, and nothing of the lengths that it will be timed at."""
+        lengths = f"1..{max(self.settings.lengths)}"
+        untuned = self.build("compile", UNTUNED, lengths)
+        tuned = self.build("tune", ONE, lengths, "--time", f"{self.settings.seconds}s")
+        return {UNTUNED: untuned, ONE: tuned, **self.probe()}
+
+    def race(self, length: int, builds: list[str]) -> Row:
+        settings, subject = self.settings, self.subject
+        folder = self.workspace.scratch(settings.benchmark, self.label, "case")
+        files = Files(subject.onnx(self.workspace), folder / "in.npz", folder / "out.npz")
+        inputs = subjects.make_inputs(subject, self.workspace, settings.batch, length)
+        process.in_fresh_process(subjects.write_case, files, inputs, settings.threads)
+        engines = {name: self.engine(name) for name in (*builds, *PEERS)}
+        rounds = 3 if subject.model else 9
+        timings = process.in_fresh_process(
+            timing.alternate, engines, files, subject.tolerance, rounds
+        )
+        shutil.rmtree(folder)
+        return asdict(timings)
+
+    def chase(self, length: int, row: Row) -> Row:
+        """Ansor runs until it is as fast, next to the analytic schedule, as the one library."""
+        share = 100 / ratios.ratio(row, ONE, ANALYTIC).median
+        budget = ("--time", f"{self.settings.cutoff}s", "--latency", f"{share:.2f}%")
+        return self.build("tune", "ansor", length, "--strategy", "ansor", *budget)
+
+    def at_length(self, length: int) -> Row:
+        is_model = self.subject.model is not None
+        seconds = self.settings.seconds if is_model else self.settings.operator_seconds
+        row = {PER_SHAPE: self.build("tune", PER_SHAPE, length, "--time", f"{seconds}s")}
+        if is_model:
+            row |= self.race(length, [ONE, PER_SHAPE])
+        else:
+            self.build("compile", ANALYTIC, length)
+            row |= self.race(length, [ONE, PER_SHAPE, UNTUNED, ANALYTIC])
+            row["ansor"] = self.chase(length, row)
+        shutil.rmtree(self.output(PER_SHAPE))
+        medians = (f"{key} {ratios.latency(row, key):.3g}" for key in row["milliseconds"])
+        print(f"{self.label} at {length}, ms: {', '.join(medians)}", file=sys.stderr)
+        return row
+
+    def results(self) -> Results:
+        benchmark = self.settings.benchmark
+        library = self.workspace.row(benchmark, self.label, self.one_library)
+        rows = {
+            n: self.workspace.row(benchmark, f"{self.label}-at-{n}", partial(self.at_length, n))
+            for n in self.settings.lengths
+            if "failure" not in library
+        }
+        return Results(self.subject, library, rows)

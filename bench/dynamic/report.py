@@ -1,0 +1,112 @@
+"""The tables of the benchmark. A ratio above one means that the one library is faster."""
+
+import statistics
+
+from bench.curves import Factor
+from bench.dynamic.measure import ONE, PER_SHAPE, UNTUNED, Job, Results, Settings
+from bench.engines import PEERS
+from bench.ratios import FASTER, latency, mean_ratio, ratio
+from bench.table import table
+from bench.workspace import Workspace
+
+PADDED = "padded"
+TITLES = {ONE: "One library", PER_SHAPE: "Per shape", PADDED: "Padded", **PEERS}
+
+
+def milliseconds(results: Results, length: int, engine: str) -> float:
+    """Padding runs the library tuned for the greatest length, whatever the length."""
+    if engine == PADDED:
+        return latency(results.by_length[max(results.by_length)], PER_SHAPE)
+    return latency(results.by_length[length], engine)
+
+
+def against_padding(results: Results) -> float:
+    return statistics.geometric_mean(
+        milliseconds(results, n, PADDED) / milliseconds(results, n, ONE) for n in results.by_length
+    )
+
+
+def length_table(results: Results) -> str:
+    rows = [
+        [
+            str(length),
+            *(f"{milliseconds(results, length, engine):.4g}" for engine in TITLES),
+            *(f"{ratio(row, ONE, other).median:.2f}" for other in (PER_SHAPE, FASTER)),
+        ]
+        for length, row in results.by_length.items()
+    ]
+    header = ["Length", *(f"{title}, ms" for title in TITLES.values())]
+    return table([*header, "vs per shape", "vs faster peer"], rows)
+
+
+def speed_row(title: str, group: list[Results]) -> list[str]:
+    rows = [row for results in group for row in results.by_length.values()]
+    has_untuned = all(UNTUNED in row["milliseconds"] for row in rows)
+    return [
+        title,
+        f"{mean_ratio(rows, ONE, PER_SHAPE):.3f}",
+        f"{mean_ratio(rows, UNTUNED, PER_SHAPE):.3f}" if has_untuned else "",
+        f"{statistics.geometric_mean(map(against_padding, group)):.2f}",
+        *(f"{mean_ratio(rows, ONE, peer):.2f}" for peer in (*PEERS, FASTER)),
+    ]
+
+
+def speed_table(everything: list[Results]) -> str:
+    rows = [speed_row(results.subject.title, [results]) for results in everything]
+    models = [results for results in everything if results.subject.model]
+    if len(models) > 1:
+        rows.append(speed_row("**Whole models**", models))
+    rows.append(speed_row("**All**", everything))
+    others = ["vs padded", *(f"vs {title}" for title in PEERS.values()), "vs faster peer"]
+    return table(["Geometric means", "vs per shape", "untuned vs per shape", *others], rows)
+
+
+def tuning_row(results: Results) -> list[str]:
+    rows, own = results.by_length.values(), results.library[ONE]
+    cells = [results.subject.title, f"{results.library[UNTUNED]['seconds']:.1f}"]
+    cells += [f"{own['seconds']:.1f}", str(own["trials"])]
+    cells.append(f"{sum(row[PER_SHAPE]['seconds'] for row in rows):.0f}")
+    if runs := [row["ansor"] for row in rows if "ansor" in row]:
+        matched = sum(run["ended"] == "latency" for run in runs)
+        seconds, sign = sum(run["seconds"] for run in runs), "" if matched == len(runs) else ">"
+        cells += [f"{sign} {seconds:.0f}".strip(), f"{matched} of {len(runs)}"]
+        cells.append(str(Factor(seconds / own["seconds"], sign)))
+    return cells
+
+
+def overhead_row(results: Results) -> list[str]:
+    library = results.library
+    choices = {length: library["choice_ms"][str(length)] for length in results.by_length}
+    share = max(ms / milliseconds(results, length, ONE) for length, ms in choices.items())
+    return [
+        results.subject.title,
+        f"{1e3 * max(choices.values()):.2f}",
+        f"{share:.3%}",
+        str(library["lengths_seen"]),
+        f"{library['kilobytes_before'] / 1024:.2f}",
+        f"{library['kilobytes_after'] / 1024:.2f}",
+    ]
+
+
+def markdown(everything: list[Results]) -> str:
+    own = ["Subject", "Compile, s", "Tune, s", "Trials", "Per shape, s"]
+    tuning = [*own, "Ansor, s", "Matched", "Ansor / tune"]
+    memory = ["Other lengths", "MiB before", "MiB after"]
+    overhead = ["Subject", "Choice, us", "Greatest share", *memory]
+    sections = {results.subject.title: length_table(results) for results in everything}
+    sections["Speed"] = speed_table(everything)
+    sections["Tuning time"] = table(tuning, [tuning_row(results) for results in everything])
+    sections["Choosing, and memory"] = table(overhead, [overhead_row(r) for r in everything])
+    return "\n".join(f"### {title}\n\n{text}" for title, text in sections.items())
+
+
+def main(workspace: Workspace, settings: Settings) -> bool:
+    everything = [Job(workspace, settings, subject).results() for subject in settings.subjects]
+    if whole := [results for results in everything if not results.has_failed]:
+        from bench.dynamic import chart
+
+        text = markdown(whole)
+        workspace.result_path(f"{settings.benchmark}.md").write_text(text)
+        chart.draw(whole, settings.batch, workspace.result_path(f"{settings.benchmark}.svg"))
+        print(text, end="")
+    return len(whole) == len(everything)
