@@ -5,7 +5,9 @@
 #include "api/result.h"
 #include "api/session.h"
 #include "base/file.h"
+#include "graph/sizes.h"
 
+#include <math.h>
 #include <string.h>
 
 typedef struct {
@@ -13,6 +15,8 @@ typedef struct {
     const char *path;
     const kintune_options *options;
     Session *session;
+    const char *model;          // the reference's file...
+    kintune_options *imported;  // ...and how it is read; NULL until they are needed
     ArrayList actual, expected; // in the order of the model's outputs
 } Verification;
 
@@ -159,20 +163,22 @@ static bool evaluate(Verification *work, const char *model, const kintune_option
 }
 
 static bool run_evaluator(Verification *work, Error *error) {
-    const Tree *origin = tree_get(package_info(session_package(work->session))->manifest, "origin");
-    kintune_options *options = options_copy(work->options);
-    memset(options->dumps, 0, sizeof options->dumps);
-    const char *model = work->path;
-    if (file_is_folder(work->path) && !(model = origin_restore(origin, options, error)))
+    if (!work->imported) {
+        const Tree *manifest = package_info(session_package(work->session))->manifest;
+        work->imported = options_copy(work->options);
+        memset(work->imported->dumps, 0, sizeof work->imported->dumps);
+        work->model = file_is_folder(work->path)
+                          ? origin_restore(tree_get(manifest, "origin"), work->imported, error)
+                          : work->path;
+    }
+    if (!work->model)
         error_prefix(error, "cannot verify %s", work->path);
-    bool is_done = model && evaluate(work, model, options, error);
-    kintune_options_free(options);
-    return is_done;
+    return work->model && evaluate(work, work->model, work->imported, error);
 }
 
+// At the present size.
 static bool run_samples(Verification *work, Error *error) {
-    if (!session_prepare(work->session, error))
-        return false;
+    work->actual = work->expected = (ArrayList){0};
     const PackageInfo *info = package_info(session_package(work->session));
     const void **samples = package_sample_inputs(work->arena, info, work->options->seed);
     for (int i = 0; i < info->inputs.count; i++) {
@@ -191,7 +197,8 @@ static bool run(Verification *work, Error *error) {
     if (options->data)
         return run_test_data(work, error);
     if (!options->inputs)
-        return run_samples(work, error) && run_evaluator(work, error);
+        return session_prepare(work->session, error) && run_samples(work, error) &&
+               run_evaluator(work, error);
     return session_read_inputs(work->session, NULL, options->inputs, error) &&
            session_evaluate(work->session, work->arena, &work->actual, error) &&
            run_evaluator(work, error);
@@ -214,6 +221,82 @@ static bool compare(const Verification *work, Tree *tree, Error *error) {
     return all_agree;
 }
 
+// Over the ranges --------------------------------------------------------------------------------
+
+enum { OTHER_SIZES = 5, MOST_DRAWS = 1 << 16 };
+
+// Sizes that cost the evaluator more than this, and more than the typical one, are left out.
+#define MOST_FLOPS 4e9
+
+// A folder's options can only pick one size, and a model's are what gave the ranges.
+static bool covers_ranges(const Verification *work) {
+    const kintune_options *options = work->options;
+    bool is_picked = file_is_folder(work->path) &&
+                     (options->import.dimensions.count || options->import.shapes.count);
+    return package_info(session_package(work->session))->dimensions.count && !is_picked &&
+           !options->data && !options->inputs;
+}
+
+static double present_flops(const PackageInfo *info) {
+    const Tree *kernels = tree_get(info->manifest, "kernels");
+    double flops = 0;
+    for (int i = 0; i < tree_count(kernels); i++)
+        flops += package_kernel_figure(info, i, "flops") *
+                 tree_number(tree_get(tree_at(kernels, i), "count"));
+    return flops;
+}
+
+// The smallest size, then the largest, then random ones. False if the model does not allow it.
+static bool resize_for_draw(Package *package, int draw, Random *random) {
+    const PackageInfo *info = package_info(package);
+    int64_t sizes[MAX_DIMENSIONS];
+    for (int i = 0; i < info->dimensions.count; i++) {
+        const KtDimension *range = &info->dimensions.at[i];
+        sizes[i] = draw > 1 ? sizes_draw(random, range->min, range->max)
+                   : draw   ? range->max
+                            : range->min;
+    }
+    Error refusal;
+    return package_resize(package, sizes, &refusal);
+}
+
+static const char *present_sizes(Arena *arena, const PackageInfo *info) {
+    Text text = {.arena = arena};
+    for (int i = 0; i < info->dimensions.count; i++)
+        text_format(&text, "%s%s=%lld", i ? " " : "", info->dimensions.at[i].name,
+                    (long long)info->sizes[i]);
+    return text_string(&text);
+}
+
+// Goes on from the typical size. The report becomes that of the first size that does not agree.
+static bool verify_other_sizes(Verification *work, Tree **report, Error *error) {
+    Package *package = session_package(work->session);
+    const PackageInfo *info = package_info(package);
+    double most_flops = fmax(present_flops(info), MOST_FLOPS);
+    Random random = {work->options->seed};
+    Map seen = {.arena = work->arena};
+    map_insert(&seen, info->sizes, sizeof info->sizes, work);
+    Tree *others = tree_put_list(*report, "other_sizes");
+    for (int draw = 0; draw < MOST_DRAWS && tree_count(others) < OTHER_SIZES; draw++) {
+        if (!resize_for_draw(package, draw, &random) || present_flops(info) > most_flops ||
+            map_find(&seen, info->sizes, sizeof info->sizes))
+            continue;
+        map_insert(&seen, info->sizes, sizeof info->sizes, work);
+        const char *sizes = present_sizes(work->arena, info);
+        bool has_run = options_may_go_on(work->options, error) && run_samples(work, error) &&
+                       run_evaluator(work, error);
+        Tree *tree = has_run ? tree_create() : NULL;
+        if (!has_run || !compare(work, tree, error)) {
+            tree_destroy(*report);
+            *report = tree;
+            return fail(error, "at %s: %s", sizes, error->message);
+        }
+        tree_put_copy(others, NULL, tree_get(tree, "sizes"));
+        tree_destroy(tree);
+    }
+    return true;
+}
+
 kintune_error *kintune_verify(const char *path, const kintune_options *options,
                               kintune_report **report) {
     Error error;
@@ -221,6 +304,9 @@ kintune_error *kintune_verify(const char *path, const kintune_options *options,
     Tree *tree =
         run(&work, &error) && options_may_go_on(work.options, &error) ? tree_create() : NULL;
     bool agrees = tree && compare(&work, tree, &error);
+    if (agrees && covers_ranges(&work))
+        agrees = verify_other_sizes(&work, &tree, &error);
+    kintune_options_free(work.imported);
     kintune_session_close(work.session);
     arena_destroy(work.arena);
     return result_with_report(agrees, &error, tree, report);

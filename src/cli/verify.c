@@ -13,6 +13,25 @@ static kintune_error *run(const Arguments *arguments, kintune_report **report) {
     return kintune_verify(arguments->path, arguments->options, report);
 }
 
+// A column for each size.
+static void print_other_sizes(const kintune_report *report) {
+    const kintune_report *dimensions = kintune_report_get(report, "dimensions");
+    const kintune_report *others = kintune_report_get(report, "other_sizes");
+    char columns[] = "llllllll";
+    int count = kintune_report_count(others);
+    if (count == 0 || count + 1 >= (int)sizeof columns)
+        return;
+    columns[count + 1] = '\0';
+    Table table = {0};
+    for (int i = 0; i < kintune_report_count(dimensions); i++) {
+        const char *name = string_of(kintune_report_at(dimensions, i), "name");
+        table_add(&table, "%-8s", i ? "" : "also at");
+        for (int j = 0; j < count; j++)
+            table_add(&table, "%s=%.0f", name, number_of(kintune_report_at(others, j), name));
+    }
+    table_print(&table, columns);
+}
+
 static void print(const kintune_report *report) {
     const kintune_report *outputs = kintune_report_get(report, "outputs");
     Table table = {0};
@@ -27,6 +46,7 @@ static void print(const kintune_report *report) {
     }
     table_print(&table, "lrrrl");
     print_sizes(report);
+    print_other_sizes(report);
     const char *reference = string_of(report, "reference");
     if (number_of(report, "ok") == 1) {
         printf("Agrees with %s within %g of the largest output\n",
@@ -41,7 +61,8 @@ const Command verify_command = {
     .usage = "MODEL|DIR [--data FOLDER] [OPTIONS]",
     .description =
         "Compares the compiled model with the reference evaluator, which runs the model as it was\n"
-        "imported, in double precision and slowly. With --data it compares with stored outputs.\n",
+        "imported, in double precision and slowly. With --data it compares with stored outputs.\n"
+        "A build with run-time dimensions is checked at six sizes, unless --dim picks one.\n",
     .options =
         "data inputs model tolerance seed " IMPORT_OPTIONS " " BUILD_OPTIONS " schedule dump json",
     .check = check,

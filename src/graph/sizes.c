@@ -60,15 +60,18 @@ void sizes_allow(const Graph *graph, int64_t *dimensions) {
         memcpy(dimensions, graph->typical, (size_t)graph->dimensions.count * sizeof *dimensions);
 }
 
+int64_t sizes_draw(Random *random, int64_t min, int64_t max) {
+    int64_t width = max - min, kind = random_below(random, 8);
+    int64_t above = kind < 2   ? kind * width
+                    : kind < 5 ? random_below(random, width + 1)
+                               : (int64_t)pow((double)width + 1, random_unit(random));
+    return min + min_of(above, width);
+}
+
 static void draw(const Graph *graph, Random *random, int64_t *dimensions) {
-    for (int slot = 0; slot < graph->dimensions.count; slot++) {
-        const Index *dimension = graph->dimensions.at[slot];
-        int64_t width = dimension->max - dimension->min, kind = random_below(random, 8);
-        int64_t above = kind < 2   ? kind * width
-                        : kind < 5 ? random_below(random, width + 1)
-                                   : (int64_t)pow((double)width + 1, random_unit(random));
-        dimensions[slot] = dimension->min + min_of(above, width);
-    }
+    for (int slot = 0; slot < graph->dimensions.count; slot++)
+        dimensions[slot] =
+            sizes_draw(random, graph->dimensions.at[slot]->min, graph->dimensions.at[slot]->max);
 }
 
 void sizes_random(const Graph *graph, Random *random, int64_t *dimensions) {

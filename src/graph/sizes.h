@@ -10,7 +10,10 @@ const Requirement *sizes_unmet(const Graph *graph, const int64_t *dimensions); /
 // Moves values that are in their ranges to allowed ones nearby.
 void sizes_allow(const Graph *graph, int64_t *dimensions);
 
-// Allowed values. Small ones are as likely as large ones, and the ends of the ranges are favoured.
+// A value from a range. Small ones are as likely as large ones, and its ends are favoured.
+int64_t sizes_draw(Random *random, int64_t min, int64_t max);
+
+// Allowed values, drawn so.
 void sizes_random(const Graph *graph, Random *random, int64_t *dimensions);
 
 // Whether a condition holds at all allowed sizes. False may also mean that they are too many to

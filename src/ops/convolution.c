@@ -15,9 +15,10 @@ static Tensor *convolve(Node *node, Tensor *x, Tensor *weights, const Window *wi
         return build_stage(node, &axes, zero);
 
     const Index *channel = index_axis(pool, "c", weights->shape.at[1]);
-    const Index *group = index_over(pool, axes.at[1], size_of(node, weights, 0) / groups);
+    const Index *group =
+        index_div(pool, axes.at[1], index_over(pool, weights->shape.at[0], groups));
     Indices in_x = window_position(node, window, &axes, &taps);
-    in_x.at[1] = index_add(pool, index_times(pool, group, size_of(node, weights, 1)), channel);
+    in_x.at[1] = index_add(pool, index_mul(pool, group, weights->shape.at[1]), channel);
     Indices over = inserted(&taps, 0, channel), in_weights = inserted(&over, 0, axes.at[1]);
     const Expr *product =
         binary(node, OP_MUL, load(node, x, &in_x), load(node, weights, &in_weights));
@@ -28,23 +29,27 @@ static Tensor *convolve(Node *node, Tensor *x, Tensor *weights, const Window *wi
 // Axis 0 of the weights is the one that is split into groups.
 static int64_t read_groups(Node *node, const Tensor *weights) {
     int64_t groups = node_int(node, "group", 1);
-    require(node, groups >= 1 && groups <= MAX_WINDOW && size_of(node, weights, 0) % groups == 0,
+    require(node,
+            groups >= 1 && groups <= MAX_WINDOW &&
+                assume_equal(node, index_modulo(node->pool, weights->shape.at[0], groups),
+                             fixed(node, 0)),
             "weights of shape %s do not make %" PRId64 " groups",
             node_shape_text(node, &weights->shape), groups);
     return groups;
 }
 
-static void require_channels(Node *node, const Tensor *x, const Tensor *weights, int64_t channels) {
+static void require_channels(Node *node, const Tensor *x, const Tensor *weights,
+                             const Index *channels) {
     require_type(node, weights, x->type);
-    require(node, assume_equal(node, x->shape.at[1], fixed(node, channels)),
-            "the input has shape %s, but the weights need %" PRId64 " channels",
-            node_shape_text(node, &x->shape), channels);
+    require(node, assume_equal(node, x->shape.at[1], channels),
+            "the input has shape %s, but the weights need %s channels",
+            node_shape_text(node, &x->shape), node_size_text(node, channels));
 }
 
 Tensor *build_convolution(Node *node, Tensor *x, Tensor *weights) {
     Window window = window_read(node, x, weights);
     int64_t groups = read_groups(node, weights);
-    require_channels(node, x, weights, groups * size_of(node, weights, 1));
+    require_channels(node, x, weights, index_times(node->pool, weights->shape.at[1], groups));
     window_slide(node, &window, false);
     return convolve(node, x, weights, &window, groups);
 }
@@ -150,7 +155,7 @@ static void define_conv_transpose(Node *node) {
     Tensor *x = node_float_input(node, 0), *weights = node_input(node, 1);
     Window window = window_read(node, x, weights);
     int64_t groups = read_groups(node, weights);
-    require_channels(node, x, weights, size_of(node, weights, 0));
+    require_channels(node, x, weights, weights->shape.at[0]);
     require(node, !is_empty(weights), "the weights are empty");
     size_transposed(node, &window);
     Indices shape =

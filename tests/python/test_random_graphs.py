@@ -1,6 +1,7 @@
 """Random graphs: the optimised build against the unoptimised evaluator and ONNX Runtime.
 
-KINTUNE_SEED is the first seed and KINTUNE_GRAPHS the number of graphs. A graph that fails is cut
+KINTUNE_SEED is the first seed and KINTUNE_GRAPHS the number of graphs; a third as many more have
+run-time dimensions, and are run at random sizes. A graph that fails is cut
 down to the least part that still does, which is printed and left in the test's folder.
 """
 
@@ -18,6 +19,8 @@ from small_models import FLOAT, floats, save
 
 FIRST_SEED = int(os.environ.get("KINTUNE_SEED", 0))
 COUNT = int(os.environ.get("KINTUNE_GRAPHS", 24))
+SANITIZING_COMPILER = "cc -fsanitize=address,undefined -fno-sanitize-recover=all"
+TRIALS = 5  # sizes that a graph with run-time dimensions is run at
 TOLERANCE = 2e-4  # of each output's largest value
 
 
@@ -25,25 +28,47 @@ def mismatches(actual_file, expected_file):
     with np.load(actual_file) as actual, np.load(expected_file) as expected:
         for name, wanted in expected.items():
             got = actual[name]
-            if (wrong := ~(np.abs(got - wanted) <= TOLERANCE * np.abs(wanted).max())).any():
+            if got.shape != wanted.shape:
+                yield f"{name} has the shape {got.shape}, not {wanted.shape}"
+                continue
+            if (
+                wrong := ~(np.abs(got - wanted) <= TOLERANCE * np.abs(wanted).max(initial=0))
+            ).any():
                 at = tuple(np.argwhere(wrong)[0].tolist())
                 yield f"{name} has {wrong.sum()} wrong; at {at} it is {got[at]}, not {wanted[at]}"
+
+
+def build_and_run(kintune, case, folder, options):
+    build, trials = folder / "out", case.graph.trials
+    for name, size in case.dimensions().items():
+        options = [*options, "--dim", f"{name}={min(size.trials)}..{max(size.trials)}"]
+    is_instrumented = kintune.is_sanitized and case.dimensions()
+    options = [*options, "--cc", SANITIZING_COMPILER] if is_instrumented else options
+    kintune("compile", folder / "model.onnx", "-o", build, *options)
+    kintune("verify", build, "--inputs", folder / f"inputs{trials[-1]}.npz")  # the shapes too
+    if not is_instrumented:
+        run_fenced(case, build, 2, folder)  # whatever the thread count it was built for
+        return
+    for trial in trials:
+        files = folder / f"inputs{trial}.npz", folder / f"outputs{trial}.npz"
+        kintune("run", build, "--inputs", files[0], "--outputs", files[1])
 
 
 def find_fault(kintune, case, folder, options):
     """What is wrong with the build of this case, if anything."""
     case.write(folder)
-    build, inputs, outputs = folder / "out", folder / "inputs.npz", folder / "outputs.npz"
     try:
-        kintune("compile", folder / "model.onnx", "-o", build, *options)
-        manifest = json.loads((build / "manifest.json").read_text())
+        build_and_run(kintune, case, folder, options)
+        manifest = json.loads((folder / "out/manifest.json").read_text())
         shapes = [tuple(output["shape"]) for output in manifest["outputs"]]
-        assert shapes == [value.shape for value in case.outputs], f"the shapes are {shapes}"
-        kintune("verify", build, "--inputs", inputs)
-        run_fenced(case, build, 2, outputs)  # whatever the thread count it was built for
+        assert case.dimensions() or shapes == [v.shape for v in case.outputs], f"shapes: {shapes}"
     except AssertionError as failure:
         return str(failure)
-    return "\n".join(mismatches(outputs, folder / "expected.npz"))
+    return "\n".join(
+        f"trial {trial}: {fault}"
+        for trial in case.graph.trials
+        for fault in mismatches(folder / f"outputs{trial}.npz", folder / f"expected{trial}.npz")
+    )
 
 
 def options_for(seed):
@@ -54,15 +79,23 @@ def options_for(seed):
     return options
 
 
-@pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + COUNT))
-def test_random_graph(kintune, tmp_path, seed):
-    graph, options = random_graph(seed), options_for(seed)
+def check(kintune, tmp_path, graph, options):
     case = Case(graph, tuple(graph.outputs))
     if fault := find_fault(kintune, case, tmp_path / "whole", options):
         least = case.shrink(lambda part: find_fault(kintune, part, tmp_path / "part", options))
         fault = find_fault(kintune, least, tmp_path / "least", options) or fault
         where = f"{tmp_path / 'least'}, built with {' '.join(options)}"
         pytest.fail(f"{fault}\n\nThe least part that fails is in {where}:\n{least}", pytrace=False)
+
+
+@pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + COUNT))
+def test_random_graph(kintune, tmp_path, seed):
+    check(kintune, tmp_path, random_graph(seed), options_for(seed))
+
+
+@pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + COUNT // 3))
+def test_random_sizes(kintune, tmp_path, seed):
+    check(kintune, tmp_path, random_graph(seed, TRIALS), options_for(seed))
 
 
 def test_weights_broadcast_along_the_columns(kintune, tmp_path):

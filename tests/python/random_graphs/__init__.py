@@ -6,9 +6,9 @@ from .builder import Graph, Unfit
 MOVES = elementwise.MOVES | layers.MOVES | sequences.MOVES | views.MOVES
 
 
-def random_graph(seed):
+def random_graph(seed, trials=1):
     """Each graph favours a few kinds of move, so that they meet each other often."""
-    g = Graph(seed)
+    g = Graph(seed, trials)
     favourites = g.random.sample(list(MOVES), 5)
     weights = [weight * (6 if move in favourites else 1) for move, weight in MOVES.items()]
     g.start()

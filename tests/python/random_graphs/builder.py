@@ -12,6 +12,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import onnxruntime
 from onnx import helper, numpy_helper
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
+
+from .sizes import Size, in_trial, varies
 
 MAX_ELEMENTS = 40_000
 MAX_PRODUCTS = 2_000_000  # in one node, to keep the evaluator quick
@@ -41,15 +44,23 @@ def require(condition):
 @dataclass(eq=False)
 class Value:
     name: str
-    array: np.ndarray
-    shadow: np.ndarray
+    arrays: list  # one for each trial
+    shadows: list
     is_input: bool = False
     node: object = None  # what computes it, if anything does
     operands: list = field(default_factory=list, repr=False)
 
     @property
+    def array(self):
+        return self.arrays[0]
+
+    @property
     def shape(self):
-        return self.array.shape
+        def size(axis):
+            trials = [array.shape[axis] for array in self.arrays]
+            return Size(trials, lambda g: g.op("Gather", g.op("Shape", self), [axis]))
+
+        return tuple(map(size, range(self.rank)))
 
     @property
     def rank(self):
@@ -57,7 +68,8 @@ class Value:
 
     def info(self):
         element = helper.np_dtype_to_tensor_dtype(self.array.dtype)
-        return helper.make_tensor_value_info(self.name, element, self.shape)
+        shape = [size.name if isinstance(size, Size) else size for size in self.shape]
+        return helper.make_tensor_value_info(self.name, element, shape)
 
 
 def make_model(nodes, inputs, outputs, constants):
@@ -70,12 +82,13 @@ def open_session(model):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
-    options.log_severity_level = 3
+    options.log_severity_level = 4
     return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
 
 class Graph:
-    def __init__(self, seed):
+    def __init__(self, seed, trials=1):
+        self.trials = range(trials)  # with more than one, some sizes are left to run time
         self.random = random.Random(seed)
         self.numbers = np.random.default_rng(seed)
         self.values = []  # all of them, producers first
@@ -95,7 +108,8 @@ class Graph:
         return self.random.randrange(-x.rank, x.rank)
 
     def divisor(self, number):
-        return self.random.choice([d for d in range(1, number + 1) if number % d == 0])
+        common = math.gcd(*(in_trial(number, trial) for trial in self.trials))
+        return self.random.choice([d for d in range(1, common + 1) if common % d == 0])
 
     def factors(self, number, count):
         """A random shape with that many elements."""
@@ -106,13 +120,46 @@ class Graph:
         self.random.shuffle(shape)
         return shape
 
-    def leaf(self, array, is_input=False):
-        array = np.asarray(array)
-        if array.dtype == np.float64:
-            array = array.astype(np.float32)
+    def free(self, size, probability=1.0, least=1):
+        """A new run-time size that is `size` in the first trial, where the graph may have any."""
+        if len(self.trials) == 1 or not self.chance(probability):
+            return size
+        others = [other for other in range(least + 1, size + 9) if other != size]
+        trials = [
+            self.choose(least, max(least, size // 2)),
+            *self.random.sample(others, len(self.trials) - 2),
+        ]
+        self.random.shuffle(trials)
+        return Size([size, *trials])
+
+    def leaves(self, arrays, is_input):
+        arrays = [np.asarray(array) for array in arrays]
+        arrays = [array.astype("f") if array.dtype == np.float64 else array for array in arrays]
         name = f"{'in' if is_input else 'c'}{len(self.values)}"
-        self.values.append(Value(name, array, array, is_input))
+        self.values.append(Value(name, arrays, arrays, is_input))
         return self.values[-1]
+
+    def leaf(self, array, is_input=False):
+        """Run-time sizes in a list are computed from the shapes that they were read from."""
+        if isinstance(array, Size):
+            return self.op("Squeeze", self.leaf([array]), [0])
+        if not isinstance(array, list | tuple) or not varies(array):
+            return self.leaves([array] * len(self.trials), is_input)
+        require(all(size.compute for size in array if isinstance(size, Size)))
+        parts = [size.compute(self) if isinstance(size, Size) else [size] for size in array]
+        return self.op("Concat", *parts, axis=0) if len(parts) > 1 else parts[0]
+
+    def filled(self, shape, fill, is_input=None):
+        """What `fill` makes of a shape. With run-time sizes: an input, or a constant's corner."""
+        is_input = self.chance(0.3) if is_input is None else is_input
+        if not varies(shape):
+            return self.leaf(fill(shape), is_input)
+        shapes = [[in_trial(size, trial) for size in shape] for trial in self.trials]
+        largest = np.max(shapes, axis=0)
+        require(largest.prod() <= 4 * MAX_ELEMENTS)
+        if is_input or not all(size.compute for size in shape if isinstance(size, Size)):
+            return self.leaves([fill(shape) for shape in shapes], True)
+        return self.op("Slice", fill(largest), [0] * len(shape), list(shape))
 
     def given(self, array):
         """A constant, or the same values at run time."""
@@ -125,13 +172,16 @@ class Graph:
         known = [value for value in self.published + self.operands if value.shape == shape]
         if known and self.chance(0.3):
             return self.random.choice(known)
-        array = self.numbers.normal(0, scale, shape)
+
+        def normal(shape, factor=1.0):
+            return self.numbers.normal(0, scale * factor, shape)
+
         if len(shape) > 1 and self.chance(0.1):
-            value = self.op("Transpose", self.given(array.T.copy()))
+            value = self.op("Transpose", self.filled(shape[::-1], normal))
         elif self.chance(0.05):
-            value = self.op("Mul", self.given(array / 2), 2.0)
+            value = self.op("Mul", self.filled(shape, lambda shape: normal(shape, 0.5)), 2.0)
         else:
-            value = self.given(array)
+            value = self.filled(shape, normal)
         self.operands.append(value)
         return value
 
@@ -139,6 +189,21 @@ class Graph:
         """An operand that broadcasts to x: a scalar, a row, a column, or anything between."""
         shape = [size if self.chance(0.5) else 1 for size in x.shape]
         return self.operand(shape[self.choose(0, self.random.randint(0, x.rank)) :])
+
+    def run(self, session, operands):
+        """Each result's arrays. A node that was made for the first trial may not suit the rest."""
+        results = []
+        for trial in self.trials:
+            try:
+                results.append(session.run(None, {k: v[trial] for k, v in operands.items()}))
+            except (Fail, InvalidArgument, RuntimeException):
+                require(len(self.trials) == 1)
+                raise
+        return [list(arrays) for arrays in zip(*results, strict=True)]
+
+    def disturb(self, array):
+        noise = NOISE * np.abs(array).max(initial=0)
+        return np.asarray(array + noise * self.numbers.uniform(-1, 1, array.shape), "f")
 
     def ops(self, kind, count, *operands, **attributes):
         """Adds a node with `count` outputs. Numbers and lists become constants."""
@@ -148,39 +213,48 @@ class Graph:
         node = helper.make_node(kind, inputs, names, f"node_{names[0]}", **attributes)
         operands = list(dict.fromkeys(filter(None, operands)))
         outputs = [helper.make_empty_tensor_value_info(name) for name in names]
-        session = open_session(make_model([node], operands, outputs, []))
-        arrays = session.run(None, {value.name: value.array for value in operands})
-        shadows = session.run(None, {value.name: value.shadow for value in operands})
-        for name, array, shadow in zip(names, arrays, shadows, strict=True):
-            require(array.size <= MAX_ELEMENTS)
-            if array.dtype == np.float32 and ROUNDING.search(kind):
-                noise = NOISE * np.abs(array).max(initial=0)
-                shadow = np.asarray(shadow + noise * self.numbers.uniform(-1, 1, array.shape), "f")
-            self.values.append(Value(name, array, shadow, node=node, operands=operands))
+        try:
+            session = open_session(make_model([node], operands, outputs, []))
+        except Fail:
+            require(len(self.trials) == 1)
+            raise
+        arrays = self.run(session, {value.name: value.arrays for value in operands})
+        shadows = self.run(session, {value.name: value.shadows for value in operands})
+        for name, trials, noisy in zip(names, arrays, shadows, strict=True):
+            require(trials[0].size <= MAX_ELEMENTS and len({array.ndim for array in trials}) == 1)
+            if trials[0].dtype == np.float32 and ROUNDING.search(kind):
+                noisy = [self.disturb(shadow) for shadow in noisy]
+            self.values.append(Value(name, trials, noisy, node=node, operands=operands))
         return self.values[-count:]
 
     def op(self, kind, *operands, **attributes):
         return self.ops(kind, 1, *operands, **attributes)[0]
 
     def reshape(self, x, shape):
-        return x if tuple(shape) == x.shape else self.op("Reshape", x, np.array(shape, np.int64))
+        return (
+            x
+            if tuple(shape) == x.shape
+            else self.op("Reshape", x, list(shape) or np.zeros(0, np.int64))
+        )
 
     def with_rank(self, x, *ranks):
         if x.rank in ranks:
             return x
         require(self.chance(0.5))
-        return self.reshape(x, self.factors(x.array.size, self.choose(*ranks)))
+        return self.reshape(x, self.factors(math.prod(x.shape), self.choose(*ranks)))
 
     def start(self):
         batch, channels = self.choose(1, 1, 1, 2, 3), self.choose(*CHANNELS)
         sizes = [self.choose(*SIZES) for _ in range(5)]
-        image = (batch, channels, sizes[0] + self.choose(0, 4, 8), sizes[1] + self.choose(0, 4, 8))
-        tokens = (batch, self.choose(*SIZES, 33, 50), channels * self.choose(1, 2, 3))
-        shape = self.choose(image, image, image, tokens, tokens, sizes[: self.random.randint(1, 5)])
-        if math.prod(shape) > MAX_ELEMENTS // 2:
+        batch, sides = self.free(batch, 0.4), [size + self.choose(0, 4, 8) for size in sizes[:2]]
+        image = (batch, channels, self.free(sides[0], 0.8), self.free(sides[1], 0.8))
+        tokens = (batch, self.free(self.choose(*SIZES, 33, 50)), channels * self.choose(1, 2, 3))
+        other = [self.free(size, 0.5) for size in sizes[: self.random.randint(1, 5)]]
+        shape = self.choose(image, image, image, tokens, tokens, other)
+        if max(in_trial(math.prod(shape), trial) for trial in self.trials) > MAX_ELEMENTS // 2:
             self.start()
         else:
-            self.published.append(self.leaf(self.numbers.normal(0, 1, shape), is_input=True))
+            self.published.append(self.filled(shape, self.numbers.standard_normal, is_input=True))
 
     def pick(self):
         """Mostly the newest value, so that chains grow; often an older one, so that they fork."""
@@ -193,10 +267,12 @@ class Graph:
     def publish(self, results):
         results = results if isinstance(results, list) else [results]
         for value in results:
-            require(value.node and value.array.size and np.isfinite(value.array).all())
-            largest = np.abs(value.array).max()
-            require(0.02 < largest < 200)
-            require(np.abs(value.shadow - value.array).max() < MAX_DRIFT * largest)
+            require(value.node)
+            for array, shadow in zip(value.arrays, value.shadows, strict=True):
+                require(array.size and np.isfinite(array).all())
+                largest = np.abs(array).max()
+                require(0.02 < largest < 200)
+                require(np.abs(shadow - array).max() < MAX_DRIFT * largest)
         self.published += [value for value in results if value not in self.published]
 
     def choose_outputs(self):

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 
 from .builder import Graph, ancestors, make_model
+from .sizes import Size
 
 SHRINK_SECONDS = 30
 
@@ -35,18 +36,24 @@ class Case:
         onnx.checker.check_model(model, full_check=True)
         return model
 
+    def dimensions(self):
+        """The run-time sizes of the inputs, by name."""
+        sizes = (size for value in self.inputs() for size in value.shape)
+        return {size.name: size for size in sizes if isinstance(size, Size)}
+
     def write(self, folder):
-        """Writes model.onnx, inputs.npz and expected.npz."""
+        """Writes model.onnx, and inputsN.npz and expectedN.npz for each trial."""
         folder.mkdir(parents=True, exist_ok=True)
         onnx.save(self.model(), folder / "model.onnx")
-        for name, values in (("inputs", self.inputs()), ("expected", self.outputs)):
-            np.savez(folder / name, **{value.name: value.array for value in values})
+        for trial in self.graph.trials:
+            for name, values in (("inputs", self.inputs()), ("expected", self.outputs)):
+                np.savez(folder / f"{name}{trial}", **{v.name: v.arrays[trial] for v in values})
 
     def __str__(self):
         def show(value):
             if value.array.dtype == np.int64 and value.array.size <= 8 and not value.node:
                 return f"{value.name}={value.array.tolist()}"
-            return f"{value.name}{list(value.shape)}"
+            return f"{value.name}{[getattr(size, 'trials', size) for size in value.shape]}"
 
         lines = []
         for value in self.computed():

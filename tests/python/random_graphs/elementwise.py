@@ -80,7 +80,7 @@ def rejoin(g, x):
 
 def threshold(x):
     """A number near the middle of x that no element is close to."""
-    levels = np.unique(x.array)
+    levels = np.unique(np.concatenate([array.ravel() for array in x.arrays]))
     levels = levels[len(levels) // 4 : len(levels) * 3 // 4 + 1]
     require(len(levels) > 1)
     widest = np.diff(levels).argmax()
@@ -92,7 +92,8 @@ def select(g, x):
     if g.chance(0.5):
         mask = g.op(g.choose("Greater", "Less", "LessOrEqual"), x, threshold(x))
     else:
-        mask = g.given(g.numbers.random([g.choose(1, size) for size in x.shape]) < 0.5)
+        shape = [g.choose(1, size) for size in x.shape]
+        mask = g.filled(shape, lambda shape: g.numbers.random(shape) < 0.5)
     if g.chance(0.3):
         mask = g.op("Not", mask)
     if g.chance(0.3):
@@ -106,7 +107,8 @@ def other_types(g, x):
         wide = g.op("Cast", x, to=TensorProto.DOUBLE)
         return g.op("Cast", g.op("Mul", wide, wide), to=TensorProto.FLOAT)
     shape = [g.choose(1, size) for size in x.shape]
-    whole = g.given(g.numbers.integers(-5, 6, shape).astype(g.choose("i1", "i4", "i8")))
+    kind = g.choose("i1", "i4", "i8")
+    whole = g.filled(shape, lambda shape: g.numbers.integers(-5, 6, shape).astype(kind))
     if whole.array.itemsize > 1:
         whole = g.op(g.choose("Div", "Mod", "Mul"), whole, np.array(3, whole.array.dtype))
     return either_order(g, arithmetic(g), x, g.op("Cast", whole, to=TensorProto.FLOAT))
@@ -136,9 +138,10 @@ def running_sum(g, x):
 
 def largest(g, x):
     axis = g.axis(x)
-    require(x.shape[axis] > 2)
-    top = np.sort(np.moveaxis(x.array, axis, 0), axis=0)[-3:]
-    require(np.diff(top, axis=0).min() > 2e-4 * np.abs(x.array).max())
+    for array in x.arrays:
+        require(array.shape[axis] > 2)
+        top = np.sort(np.moveaxis(array, axis, 0), axis=0)[-3:]
+        require(np.diff(top, axis=0).min() > 2e-4 * np.abs(array).max())
     if g.chance(0.5):
         return g.op("GatherElements", g.operand(x.shape), g.op("ArgMax", x, axis=axis), axis=axis)
     values, places = g.ops("TopK", 2, x, [2], axis=axis)

@@ -5,6 +5,7 @@ written to an input, is a crash.
 """
 
 import ctypes
+import json
 import mmap
 import multiprocessing
 
@@ -35,25 +36,33 @@ def pointers(arrays):
     return (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
 
 
-def run_twice(case, build, threads, result):
+def run_twice(library, context, case, trial):
+    runs = []
+    for at_end in (False, True):
+        inputs = [fenced_copy(value.arrays[trial], at_end, False) for value in case.inputs()]
+        outputs = [fenced_copy(v.arrays[trial] * np.nan, at_end, True) for v in case.outputs]
+        assert library.model_run(context, pointers(inputs), pointers(outputs)) == 0
+        runs.append(outputs)
+    np.testing.assert_equal(*runs, "a second inference differs from the first")
+    return {value.name: array for value, array in zip(case.outputs, outputs, strict=True)}
+
+
+def run_trials(case, build, threads, folder):
     library = ctypes.CDLL(str(build / "libmodel.so"))
     library.model_open.restype = ctypes.c_void_p
     context = ctypes.c_void_p(library.model_open(None, threads, None, ctypes.c_size_t(0)))
     assert context
-    runs = []
-    for at_end in (False, True):
-        inputs = [fenced_copy(value.array, at_end, False) for value in case.inputs()]
-        outputs = [fenced_copy(value.array * np.nan, at_end, True) for value in case.outputs]
-        assert library.model_run(context, pointers(inputs), pointers(outputs)) == 0
-        runs.append(outputs)
-    np.testing.assert_equal(*runs, "a second inference differs from the first")
-    np.savez(result, **{v.name: array for v, array in zip(case.outputs, outputs, strict=True)})
+    dimensions = json.loads((build / "manifest.json").read_text()).get("dimensions", [])
+    for trial in case.graph.trials:
+        if sizes := [case.dimensions()[each["name"]].trials[trial] for each in dimensions]:
+            assert library.model_resize(context, (ctypes.c_int64 * len(sizes))(*sizes)) == 0
+        np.savez(folder / f"outputs{trial}", **run_twice(library, context, case, trial))
 
 
-def run_fenced(case, build, threads, result):
-    """Writes the outputs to the .npz file `result`."""
+def run_fenced(case, build, threads, folder):
+    """Writes the outputs of each trial to outputsN.npz. One context runs them all."""
     child = multiprocessing.get_context("fork").Process(
-        target=run_twice, args=(case, build, threads, result)
+        target=run_trials, args=(case, build, threads, folder)
     )
     child.start()
     child.join()

@@ -4,6 +4,7 @@ import math
 
 from .builder import CHANNELS, MAX_PRODUCTS, require
 from .elementwise import activation, binary, either_order
+from .sizes import in_trial, varies
 
 
 def image(g, x):
@@ -25,7 +26,8 @@ def window(g, x, sizes):
         [0] * 2 * rank,
     )
     for i, extent in enumerate(x.shape[2:]):
-        require((kernel[i] - 1) * dilations[i] < extent + pads[i] + pads[rank + i])
+        least = min(in_trial(extent, trial) for trial in g.trials)
+        require((kernel[i] - 1) * dilations[i] < least + pads[i] + pads[rank + i])
     return kernel, {"strides": strides, "dilations": dilations, "pads": pads}
 
 
@@ -72,6 +74,7 @@ def convolution(g, x):
 
 def transposed_convolution(g, x):
     x = image(g, x)
+    require(not varies(x.shape[1:2]))
     kernel, attributes = window(g, x, (1, 2, 3, 4))
     extra = [g.random.randrange(stride) for stride in attributes["strides"]]
     require(all(extent > 1 for extent in x.shape[2:]) or not any(attributes["pads"]))

@@ -116,17 +116,27 @@ def rotate(g, x):
 def mask_scores(g, scores):
     """Padding and causal masks. With the lowest float, whole rows may be masked."""
     batch, _, queries, keys = scores.shape
-    causal = np.tril(np.ones((queries, keys), bool))
-    keep = g.choose(causal, g.numbers.random((batch, 1, g.choose(1, queries), keys)) < 0.6)
     low = g.choose(-1e4, -np.inf, np.finfo(np.float32).min)
-    if low == np.finfo(np.float32).min:
-        keep[..., 0, :] &= g.chance(0.7)
-    else:
+    hides_a_row = low == np.finfo(np.float32).min and g.chance(0.3)
+
+    def padding(shape):
+        keep = g.numbers.random(shape) < 0.6
         keep[..., 0] = True
+        keep[..., 0, :] &= not hides_a_row
+        return keep
+
+    def causal():
+        rows = g.op("Unsqueeze", g.op("Range", 0, queries, 1), [1])
+        return g.op("LessOrEqual", g.op("Range", 0, keys, 1), rows)
+
+    shape = (batch, 1, g.choose(1, queries), keys)
+    keep = causal() if g.chance(0.4) else g.filled(shape, padding)
     return g.choose(
-        lambda: g.op("Where", g.given(keep), scores, low),
-        lambda: g.op("Add", scores, g.given(np.where(keep, 0.0, low))),
-        lambda: g.op("Add", scores, g.op("Where", g.given(keep), 0.0, low)),
+        lambda: g.op("Where", keep, scores, low),
+        lambda: g.op("Add", scores, g.op("Where", keep, 0.0, low)),
+        lambda: g.op(
+            "Add", scores, g.filled(shape, lambda shape: np.where(padding(shape), 0, low))
+        ),
     )()
 
 
@@ -137,14 +147,16 @@ def attention(g, x):
     if g.chance(0.3):
         parts = g.ops("Split", 3, linear(g, x, 3 * heads * depth), axis=2, num_outputs=3)
     else:
-        memory = x if g.chance(0.7) else g.operand([batch, g.choose(*SIZES, 40), width])
+        memory = (
+            x if g.chance(0.7) else g.operand([batch, g.free(g.choose(*SIZES, 40), 0.5), width])
+        )
         parts = [linear(g, source, heads * depth) for source in (x, memory, memory)]
     parts = [g.reshape(part, [batch, -1, heads, depth]) for part in parts]
     q, k, v = (g.op("Transpose", part, perm=[0, 2, 1, 3]) for part in parts)
     if depth % 2 == 0 and g.chance(0.2):
         q, k = rotate(g, q), rotate(g, k)
-    if g.chance(0.2):  # keys and values from earlier tokens
-        past = [batch, heads, g.choose(*SIZES), depth]
+    if g.chance(0.3):  # keys and values from earlier tokens
+        past = [batch, heads, g.free(g.choose(*SIZES), least=0), depth]
         k, v = (g.op("Concat", g.operand(past), new, axis=2) for new in (k, v))
 
     if g.chance(0.5):
@@ -167,7 +179,7 @@ def attention(g, x):
 def embedding(g, x):
     require(x.rank > 1)
     table = g.operand([g.choose(1, 5, 50), x.shape[-1]])
-    ids = g.leaf(g.numbers.integers(table.shape[0], size=x.shape[:-1]), is_input=True)
+    ids = g.filled(x.shape[:-1], lambda shape: g.numbers.integers(table.shape[0], size=shape), True)
     return g.op("Add", g.op("Gather", table, ids), x)
 
 

@@ -1,11 +1,13 @@
 """Moves that only move data."""
 
+import itertools
 import math
 
 import numpy as np
 
 from .builder import require
 from .elementwise import activation, some_axes, unary
+from .sizes import in_trial
 
 
 def reshape(g, x):
@@ -36,7 +38,7 @@ def slice_(g, x):
     axes, bounds = some_axes(g, x), []
     for axis in axes:
         size = x.shape[axis]
-        low = g.choose(0, g.random.randrange(size))
+        low = g.choose(0, 0, size // 2, g.random.randrange(size), g.random.randrange(size))
         high = g.choose(size, 2**62, g.random.randint(low + 1, size))
         step = g.choose(1, 1, 1, 2, 3, -1, -2)
         bounds.append((low, high, step) if step > 0 else (high - 1, low - 1 - size, step))
@@ -59,8 +61,8 @@ def concat(g, x):
     makers = (
         *[lambda: g.choose(*filter(fits, [x, *g.published]))] * 4,
         *[lambda: g.choose(activation, unary)(g, x)] * 3,
-        *[lambda: g.operand(sized(g.choose(1, 2, 5, 8)))] * 2,
-        lambda: g.leaf(np.zeros(sized(0))),
+        *[lambda: g.operand(sized(g.free(g.choose(1, 2, 5, 8), 0.3, least=0)))] * 2,
+        lambda: g.filled(sized(0), np.zeros, is_input=False),
     )
     parts = [x, *(g.choose(*makers)() for _ in range(g.choose(0, 1, 1, 1, 2, 2, 4)))]
     g.random.shuffle(parts)
@@ -72,7 +74,8 @@ def split(g, x):
     size = x.shape[axis]
     require(size > 1)
     cuts = sorted(g.random.sample(range(1, size), min(size - 1, g.choose(1, 1, 2))))
-    parts = g.ops("Split", len(cuts) + 1, x, np.diff([0, *cuts, size]), axis=axis)
+    lengths = [end - start for start, end in itertools.pairwise([0, *cuts, size])]
+    parts = g.ops("Split", len(cuts) + 1, x, lengths, axis=axis)
     g.random.shuffle(parts)
     if g.chance(0.5):
         return parts
@@ -99,7 +102,8 @@ def repeat(g, x):
 
 
 def indices(g, size, shape):
-    return g.given(g.numbers.integers(-size, size, shape).astype(g.choose("i4", "i8", "i8")))
+    least, kind = min(in_trial(size, trial) for trial in g.trials), g.choose("i4", "i8", "i8")
+    return g.filled(shape, lambda shape: g.numbers.integers(-least, least, shape).astype(kind))
 
 
 def gather(g, x):
@@ -111,7 +115,8 @@ def gather(g, x):
         return g.op("GatherElements", x, indices(g, size, shape), axis=axis)
     require(x.rank < 6)
     if g.chance(0.2):  # evenly spaced, as a slice would be
-        return g.op("Gather", x, np.arange(size)[:: g.choose(1, 2, -1)].copy(), axis=axis)
+        bounds = g.choose((0, size, 1), (0, size, 2), (size - 1, -1, -1))
+        return g.op("Gather", x, g.op("Range", *bounds), axis=axis)
     return g.op("Gather", x, indices(g, size, g.choose((), (1,), (5,), (size,), (2, 3))), axis=axis)
 
 
