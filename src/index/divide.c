@@ -126,7 +126,7 @@ static const Index *common_size(Pool *pool, const Index *a, const Index *b, Digi
 
 const Index *index_div(Pool *pool, const Index *a, const Index *b) {
     if (b->min == b->max)
-        return index_over(pool, a, b->min);
+        return b->min > 0 ? index_over(pool, a, b->min) : index_constant(pool, 0);
     if (a == b || a->extent == b)
         return index_constant(pool, a == b);
     Digits digits;
@@ -143,7 +143,7 @@ const Index *index_div(Pool *pool, const Index *a, const Index *b) {
 
 const Index *index_mod(Pool *pool, const Index *a, const Index *b) {
     if (b->min == b->max)
-        return index_modulo(pool, a, b->min);
+        return b->min > 0 ? index_modulo(pool, a, b->min) : index_constant(pool, 0);
     if (a == b)
         return index_constant(pool, 0);
     if (a->extent == b || (a->min >= 0 && a->max < b->min))

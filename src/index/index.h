@@ -1,7 +1,8 @@
 // Integer expressions with ranges: the dimensions of tensors and the positions in them.
 //
 // Every constructor simplifies and interns, so equal linear forms are the same pointer. Division
-// rounds toward minus infinity and its divisor must be positive. Constants must stay within
+// rounds toward minus infinity and its divisor must be positive: only an empty tensor has another,
+// and then the result means nothing. Constants must stay within
 // +-INDEX_LIMIT; numbers from a user's file are checked or clamped before they get here.
 //
 // A *condition* is an index too: it holds where its value is zero or more.

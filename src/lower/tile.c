@@ -128,7 +128,9 @@ static Summand make_summand(const Sweep *sweep, const Tile *tile, const Point *p
         index_conjuncts(pool->arena, sweep->reduction.condition, &parts);
     list_each (part, parts) {
         const Index *test = index_substitute(pool, *part, &point->values);
-        if (nest->columns >= 0 && index_uses(*part, nest->stage->axes.at[nest->columns]))
+        if (index_never(test)) // in a tile that is said to be clear too: it is never reached
+            by_point = test;
+        else if (nest->columns >= 0 && index_uses(*part, nest->stage->axes.at[nest->columns]))
             by_lane = tile->has_clear_columns ? by_lane : index_both(pool, by_lane, test);
         else if (!tile->is_interior || !index_uses(*part, nest->stage->axes.at[nest->rows]))
             by_point = index_both(pool, by_point, test);
