@@ -64,7 +64,7 @@ def parse_arguments() -> argparse.Namespace:
         sub = command(name, summary)
         sub.add_argument("--threads", type=positive, help="default: 2")
         sub.add_argument("--time", type=positive, help=f"seconds of one run; default: {seconds}")
-        sub.add_argument("--quick", action="store_true", help="small models, for about a minute")
+        sub.add_argument("--quick", action="store_true", help="small models, for a minute or two")
         return sub
 
     compared = tuning("strategies", "How soon each strategy gets as far as Ansor", 300)

@@ -32,6 +32,10 @@ def draw_column(by_time: Any, by_trials: Any, panel: Panel) -> None:
             by_time.step(seconds, speeds, label=None if seed else strategy, **style)
             by_trials.step(trials, speeds, **style)
     by_time.set_title(panel.title)
+    # A cold start would take the room that the last few percent need.
+    slowest = max(curve[-1].latency for group in panel.curves.values() for curve in group)
+    fastest = min(p.latency for group in panel.curves.values() for curve in group for p in curve)
+    by_time.set_ylim(min(0.75, 0.95 * panel.goal / slowest), 1.02 * panel.goal / fastest)
     for axes, label in ((by_time, "Seconds"), (by_trials, "Trials")):
         axes.axhline(1, color="#b03a2e", linewidth=0.8, linestyle="--", zorder=0)
         axes.set_xlabel(label)

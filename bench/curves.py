@@ -45,7 +45,7 @@ class KernelTimes:
 
 def found(task: Row) -> list[Row]:
     """What the search itself found: from a cold start that leaves out the analytic schedule."""
-    return list(task.get("leaders", task["bests"]))
+    return list(task["leaders" if "leaders" in task else "bests"])
 
 
 def left_out(run: Row) -> int:
@@ -54,11 +54,12 @@ def left_out(run: Row) -> int:
 
 def task_changes(run: Row, task: Row) -> list[Change]:
     """Where nothing was found the analytic schedule stands in: for a cold search, at its end."""
-    moment = (run["searched_until"], run["result"]["trials"]) if "leaders" in task else (0, 0)
+    end = (run["searched_until"], run["result"]["trials"])
+    seconds, trials = end if "leaders" in task else (0, 0)
     return [
         Change(entry["seconds"], entry["trials"], task["digest"], entry["schedule"])
         for entry in found(task)
-    ] or [Change(*moment, task["digest"], task["analytic"])]
+    ] or [Change(seconds, trials, task["digest"], task["analytic"])]
 
 
 def changes(run: Row) -> list[Change]:

@@ -50,7 +50,7 @@ class Settings:
 
 
 FULL = Settings("transfer", named(*PAPER_DONORS), seconds=180, patience=11, rounds=15)
-QUICK = Settings("transfer-quick", named("minilm", "mobilebert"), seconds=12, patience=2, rounds=3)
+QUICK = Settings("transfer-quick", named("minilm", "mobilebert"), seconds=15, patience=2, rounds=3)
 
 
 def tune_alone(subject: Subject, settings: Settings) -> Row:

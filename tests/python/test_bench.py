@@ -10,6 +10,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+
 import small_models
 from conftest import BUILD, ROOT
 

@@ -7,6 +7,7 @@ from contextlib import closing
 from html.parser import HTMLParser
 
 import pytest
+
 import small_models
 
 AWKWARD = "</title><script>alert('x')</script> \"&amp;\" é"
