@@ -2,8 +2,6 @@
 #include "ops/build.h"
 #include "ops/families.h"
 
-enum { MAX_ITERATIONS = 1 << 16 };
-
 static void require_iterations(Node *node, int64_t count) {
     require(node, count <= MAX_ITERATIONS, "it runs more than %d times, which is the limit",
             MAX_ITERATIONS);

@@ -6,4 +6,12 @@
 
 #define MAX_ELEMENTS ((int64_t)1 << 38) // of a tensor, counting an empty dimension as 1
 #define MAX_WINDOW ((int64_t)1 << 20)   // a kernel's size, stride, dilation or padding
-#define MAX_TABLE ((int64_t)1 << 24)    // elements that an operator reads or makes while importing
+
+// These two bound time, not arithmetic. A fuzzer would spend its own on inputs just below them.
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+#define MAX_TABLE ((int64_t)1 << 14)
+#define MAX_ITERATIONS (1 << 8)
+#else
+#define MAX_TABLE ((int64_t)1 << 24) // elements that an operator reads or makes while importing
+#define MAX_ITERATIONS (1 << 16)     // of a loop, which is unrolled
+#endif
