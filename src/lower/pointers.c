@@ -1,5 +1,7 @@
 #include "lower/pointers.h"
 
+#include "index/dimension.h"
+
 typedef struct Level Level;
 
 // A block that is being rewritten.
@@ -20,7 +22,7 @@ typedef struct {
 
 typedef struct {
     const Buffer *buffer;
-    const Index *offset; // in elements of `type`; it has no constant term
+    const Index *offset; // in elements of `type`; it has no term that is a size
     int64_t type;
 } Place;
 
@@ -74,6 +76,17 @@ static const Buffer *pointer_to(Rewriter *rewriter, Place place) {
     return pointer;
 }
 
+// The terms that are the same throughout a call. Rows that lie a run-time stride apart differ only
+// in these, so they too share a pointer.
+static const Index *fixed_part(Pool *pool, const Index *offset) {
+    const Index *fixed = index_constant(pool, offset->kind == INDEX_SUM ? offset->constant : 0);
+    for (int i = 0; i < offset->term_count; i++)
+        if (index_is_size(offset->terms[i].atom))
+            fixed = index_add(pool, fixed,
+                              index_times(pool, offset->terms[i].atom, offset->terms[i].factor));
+    return fixed;
+}
+
 static void rewrite_address(Rewriter *rewriter, Statement *statement) {
     Pool *pool = rewriter->pool;
     Address *address = &statement->address;
@@ -85,10 +98,10 @@ static void rewrite_address(Rewriter *rewriter, Statement *statement) {
     }
     if (index_is_constant(place.offset))
         return;
-    int64_t constant = place.offset->kind == INDEX_SUM ? place.offset->constant : 0;
-    place.offset = index_plus(pool, place.offset, -constant);
+    const Index *fixed = fixed_part(pool, place.offset);
+    place.offset = index_sub(pool, place.offset, fixed);
     address->buffer = pointer_to(rewriter, place);
-    address->offset = index_constant(pool, constant);
+    address->offset = fixed;
     if (statement->action == DO_PREFETCH)
         statement->index = index_constant(pool, 0);
 }

@@ -46,7 +46,6 @@ typedef float kt_unaligned __attribute__((vector_size(4 * KT_LANES), aligned(4),
 #define KT_SQRT __builtin_ia32_sqrtps256
 #endif
 #define KT_LOAD_FIRST(p, n) __builtin_ia32_maskloadps256((const kt_vector *)(p), kt_first_lanes(n))
-#define KT_STORE_SOME(p, v, n) __builtin_ia32_maskstoreps256((kt_vector *)(p), kt_first_lanes(n), v)
 #elif defined(__SSE2__) && KT_LANES == 4
 #define KT_MAX __builtin_ia32_maxps
 #define KT_MIN __builtin_ia32_minps
@@ -115,6 +114,29 @@ KT_INLINE kt_vector kt_gather(const float *p, int64_t stride, int64_t count) {
     return (kt_vector){KT_EACH(KT_ELEMENT, p)};
 }
 
+#if KT_LANES == 8
+typedef float kt_four __attribute__((vector_size(16), aligned(4), may_alias));
+
+KT_INLINE void kt_store_halves(float *p, kt_vector v, int64_t count) {
+    if (count == KT_LANES) {
+        kt_store(p, v);
+        return;
+    }
+    kt_four part = {v[0], v[1], v[2], v[3]};
+    if (count & 4) {
+        *(kt_four *)p = part;
+        part = (kt_four){v[4], v[5], v[6], v[7]};
+        p += 4;
+    }
+    if (count & 3)
+        p[0] = part[0];
+    if (count & 2)
+        p[1] = part[1];
+    if ((count & 3) == 3)
+        p[2] = part[2];
+}
+#endif
+
 KT_INLINE void kt_scatter(float *p, int64_t stride, int64_t count, kt_vector v) {
 #ifdef KT_STORE_FIRST
     if (stride == 1) {
@@ -122,9 +144,9 @@ KT_INLINE void kt_scatter(float *p, int64_t stride, int64_t count, kt_vector v) 
         return;
     }
 #endif
-#ifdef KT_STORE_SOME // slow on some cores, but a test for each lane is slower
-    if (stride == 1 && !__builtin_constant_p(count)) {
-        KT_STORE_SOME(p, v, count);
+#if KT_LANES == 8 // AVX2's masked store is slow on AMD's cores
+    if (stride == 1) {
+        kt_store_halves(p, v, count);
         return;
     }
 #endif
