@@ -118,6 +118,8 @@ static Limits measure_limits(const Bench *bench) {
     Limits limits = {NULL, NAN, NAN};
     Target target;
     Error error;
+    if (name && target_names_gpu(name)) // the probes measure a CPU
+        return limits;
     options_progress(bench->options, 0, "measuring the machine's limits");
     if (!target_find(name ? name : "", &target, &error) ||
         !(limits.probes = probes_create(bench->arena, &target, bench->info->threads, &error))) {

@@ -78,6 +78,8 @@ bool compilation_plan(Compilation *work, Error *error) {
     if (!target_find(options->target, &work->target, error) ||
         !(work->plan = plan_create(work->graph, error)))
         return false;
+    if (target_is_gpu(&work->target)) // one thread launches its kernels
+        work->threads = 1;
     dump(work, DUMP_TASKS, NULL);
     work->spaces = arena_array(work->pool->arena, Space *, work->plan->tasks.count);
     for (int i = 0; i < work->plan->tasks.count; i++) {

@@ -211,8 +211,7 @@ static bool set_threads(kintune_options *options, const char *value, Error *erro
 }
 
 static bool set_target(kintune_options *options, const char *value, Error *error) {
-    Target target;
-    if (!target_find(value, &target, error))
+    if (!target_check_name(value, error))
         return false;
     options->target = value;
     return true;

@@ -29,6 +29,8 @@ static bool prepare(Tuning *tuning, Error *error) {
         !tuning_check_report(tuning, error) || !compilation_import(work, error) ||
         !compilation_plan(work, error))
         return false;
+    if (target_is_gpu(&work->target))
+        return fail(error, "GPU targets cannot be tuned yet; use compile");
     if (!work->target.runs_here)
         return fail(error, "this machine cannot run %s code, so it cannot tune it; use compile",
                     work->target.isa->name);

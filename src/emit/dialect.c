@@ -41,6 +41,16 @@ static const struct {
     [OP_FMA] = {"$a * $b + $c"},
 };
 
+static const Spelling SPELLINGS[] = {
+    [DIALECT_C] = {.single_function = "__builtin_$of", .double_function = "__builtin_$o"},
+    [DIALECT_CUDA] = {"__CUDACC__", "cuda.inc", true, "$of", "$o"},
+    [DIALECT_OPENCL] = {"__OPENCL_VERSION__", "opencl.inc", false, "$o", "$o"},
+};
+
+const Spelling *spelling_of(Dialect dialect) {
+    return &SPELLINGS[dialect];
+}
+
 const char *spell_element_type(Type type) {
     return ELEMENT_TYPES[type];
 }
@@ -62,9 +72,9 @@ void spell_literal(Text *text, Type type, Scalar literal) {
         text_format(text, literal.i < 0 ? "(int64_t)%" PRIu64 "U" : "%" PRIu64,
                     (uint64_t)literal.i);
     } else if (!isfinite(literal.f)) {
-        text_add(text, isnan(literal.f) ? "__builtin_nanf(\"\")"
-                       : literal.f > 0  ? "__builtin_inff()"
-                                        : "-__builtin_inff()");
+        text_add(text, isnan(literal.f) ? "KT_NAN"
+                       : literal.f > 0  ? "KT_INFINITY"
+                                        : "-KT_INFINITY");
     } else {
         size_t start = text->size;
         text_add_number(text, literal.f, type == TYPE_F64 ? 17 : 9);
@@ -107,11 +117,11 @@ void spell_index(Text *text, const Index *index) {
     case INDEX_MIN: spell_pair(text, "kt_min(", ", ", index); break;
     case INDEX_MAX: spell_pair(text, "kt_max(", ", ", index); break;
     case INDEX_DIV:
-        spell_pair(text, is_natural ? "(int64_t)((uint64_t)" : "kt_floor_div(",
+        spell_pair(text, is_natural ? "(kt_index)((kt_natural)" : "kt_floor_div(",
                    is_natural ? " / " : ", ", index);
         break;
     case INDEX_MOD:
-        spell_pair(text, is_natural ? "(int64_t)((uint64_t)" : "kt_floor_mod(",
+        spell_pair(text, is_natural ? "(kt_index)((kt_natural)" : "kt_floor_mod(",
                    is_natural ? " % " : ", ", index);
         break;
     }
@@ -133,12 +143,13 @@ static const char *cast_pattern(Type from, Type to) {
         return "kt_from_$h(kt_to_$h((float)$a))";
     if (!type_is_float(from) || type_is_float(to) || to == TYPE_BOOL)
         return "($T)$a";
-    return to == TYPE_U64 ? "$a >= 0x1p64 ? UINT64_MAX : $a >= 0x1p63 ? (uint64_t)$a : "
+    return to == TYPE_U64 ? "$a >= 0x1p64F ? UINT64_MAX : $a >= 0x1p63F ? (uint64_t)$a : "
                             "(uint64_t)kt_truncate($a)"
                           : "($T)kt_truncate($a)";
 }
 
-static const char *operation_pattern(const Statement *statement) {
+// NULL for a function of libm's.
+static const char *operation_pattern(const Spelling *spelling, const Statement *statement) {
     Op op = statement->op;
     Type from = statement->args[0]->type;
     int arity = op_arity(op);
@@ -154,15 +165,16 @@ static const char *operation_pattern(const Statement *statement) {
     if (!type_is_float(from))
         return type_is_signed(from) && OPERATIONS[op].negative ? OPERATIONS[op].negative
                                                                : OPERATIONS[op].whole;
-    if (OPERATIONS[op].real)
-        return OPERATIONS[op].real;
-    if (from == TYPE_F64)
-        return arity == 1 ? "__builtin_$o($a)" : "__builtin_$o($a, $b)";
-    return arity == 1 ? "__builtin_$of($a)" : "__builtin_$of($a, $b)";
+    return op == OP_FMA && spelling->compiler_macro ? NULL : OPERATIONS[op].real;
 }
 
-void spell_operation(Text *text, const Statement *statement) {
-    spell(text, operation_pattern(statement), statement);
+void spell_operation(Text *text, const Spelling *spelling, const Statement *statement) {
+    static const char *const OPERANDS[] = {NULL, "($a)", "($a, $b)", "($a, $b, $c)"};
+    const char *pattern = operation_pattern(spelling, statement);
+    bool is_double = statement->args[0]->type == TYPE_F64;
+    if (!pattern)
+        spell(text, is_double ? spelling->double_function : spelling->single_function, statement);
+    spell(text, pattern ? pattern : OPERANDS[op_arity(statement->op)], statement);
 }
 
 static void spell_part(Text *text, char part, const Statement *statement) {
@@ -177,6 +189,9 @@ static void spell_part(Text *text, char part, const Statement *statement) {
     case 'q': text_add(text, statement->pointer->name); break;
     case 'Q': text_add(text, spell_element_type(statement->pointer->type)); break;
     case 'B': text_add(text, address->buffer->name); break;
+    case 'M':
+        text_add(text, address->buffer->home == BUFFER_LOCAL ? "KT_LOCAL" : "KT_GLOBAL");
+        break;
     case 'o': text_add(text, op_name(statement->op)); break;
     case 'h':
         text_add(text,

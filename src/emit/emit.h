@@ -13,4 +13,8 @@ extern const char *const emit_headers[]; // ends with NULL
 extern const char *const emit_flags[]; // ends with NULL
 
 // Defines the KtPhase functions `name`_0, `name`_1, ..., one for each phase, with external linkage.
+// For a GPU, each launches a function of the same name on the device, which the text also defines.
 void emit_kernel(Text *text, const Kernel *kernel, const char *name);
+
+// The last lines of a file for a GPU: what its driver loads. See measure/images.h.
+void emit_image(Text *text, const char *bytes, size_t size);

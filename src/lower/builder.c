@@ -107,6 +107,14 @@ const Index *loops_for(Builder *builder, const char *name, const Index *count, i
     return variable;
 }
 
+const Index *loops_for_unrolled(Builder *builder, const char *name, const Index *count,
+                                int unroll) {
+    const Index *variable = loops_for(builder, name, count, count->max);
+    if (count->max > 1)
+        builder->scope->opener->unroll = unroll;
+    return variable;
+}
+
 void loops_if(Builder *builder, const Index *condition) {
     Statement *branch = condition && !index_always(condition)
                             ? loops_add(builder, (Statement){DO_IF, .index = condition})

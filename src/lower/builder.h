@@ -46,6 +46,7 @@ void loops_splice(Builder *builder, const Phase *phase); // appends all its stat
 // Each of these opens a scope that loops_end closes. A loop that runs once, or a condition that
 // always holds, leaves no statement. `most` bounds `count`.
 const Index *loops_for(Builder *builder, const char *name, const Index *count, int64_t most);
+const Index *loops_for_unrolled(Builder *builder, const char *name, const Index *count, int unroll);
 void loops_range(Builder *builder, const Index *variable, const Index *first, const Index *end);
 void loops_if(Builder *builder, const Index *condition); // NULL always holds
 void loops_else(Builder *builder);

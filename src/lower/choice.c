@@ -10,6 +10,20 @@ static const Index *rank(Builder *builder, Marks marks) {
                      index_mul(pool, loops_let(builder, "rate", marks.rate), product));
 }
 
+const Index *choice_is(Builder *builder, const Space *space, const Schedule *schedule, int number) {
+    Pool *pool = builder->pool;
+    const Index *own = rank(builder, synthesis_marks(pool, space, schedule, number));
+    const Index *is_best = index_constant(pool, 0);
+    for (int i = 0; i <= schedule->other_count; i++) {
+        if (i == number)
+            continue;
+        const Index *lead =
+            index_sub(pool, own, rank(builder, synthesis_marks(pool, space, schedule, i)));
+        is_best = index_both(pool, is_best, index_plus(pool, lead, -(i < number)));
+    }
+    return is_best;
+}
+
 const Phase *lower_choice(Builder *builder, const Space *space, const Schedule *schedule,
                           const Phase *const *phases) {
     Pool *pool = builder->pool;

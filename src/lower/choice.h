@@ -9,3 +9,6 @@
 // so do all phases.
 const Phase *lower_choice(Builder *builder, const Space *space, const Schedule *schedule,
                           const Phase *const *phases);
+
+// The condition that uKernel `number` is the one to run, on variables that it adds to the phase.
+const Index *choice_is(Builder *builder, const Space *space, const Schedule *schedule, int number);

@@ -4,12 +4,12 @@
 
 #include "base/number.h"
 #include "index/interval.h"
+#include "lower/arguments.h"
 #include "lower/blocks.h"
 #include "lower/choice.h"
+#include "lower/gpu/launch.h"
 #include "lower/pointers.h"
 #include "schedule/lanes.h"
-
-#include <assert.h>
 
 typedef struct {
     Kernel *kernel;
@@ -24,41 +24,14 @@ typedef struct {
     Sweep sweeps[MAX_STAGES];
 } Lowering;
 
-static Storage *add_storage(Lowering *lowering, const Tensor *tensor, BufferHome home,
-                            size_t place) {
-    Arena *arena = lowering->builder.pool->arena;
-    Buffer buffer = {tensor->name, tensor->type, home, place};
-    if (home != BUFFER_ARGUMENT && lowering->ukernel)
-        buffer.name = arena_format(arena, "%s_of%d", tensor->name, lowering->ukernel);
-    Storage *storage = arena_new(arena, Storage);
-    *storage = (Storage){arena_copy(arena, &buffer, sizeof buffer), .strides = tensor->strides};
-    map_put(&lowering->builder.storage, tensor, storage);
-    return storage;
-}
-
 static Storage *add_argument(Lowering *lowering, Argument argument) {
-    Kernel *kernel = lowering->kernel;
-    list_push(lowering->builder.pool->arena, &kernel->arguments, argument);
-    return add_storage(lowering, argument.tensor, BUFFER_ARGUMENT,
-                       (size_t)kernel->arguments.count - 1);
+    return arguments_add(lowering->kernel, &lowering->builder, argument);
 }
 
 static void add_inputs(Lowering *lowering, const Sweep *sweep) {
     Stage reading = *sweep->nest->stage;
     reading.body = sweep->body;
-    TensorList read = stage_inputs(lowering->builder.pool->arena, &reading);
-    const TensorList *inputs = &lowering->kernel->task->inputs;
-    list_each (tensor, read) {
-        if (map_get(&lowering->builder.storage, *tensor))
-            continue;
-        int input = 0;
-        while (input < inputs->count && inputs->at[input] != *tensor)
-            input++;
-        assert(input < inputs->count || (*tensor)->is_constant);
-        add_argument(
-            lowering,
-            (Argument){input < inputs->count ? ARGUMENT_INPUT : ARGUMENT_PREPARED, input, *tensor});
-    }
+    arguments_add_inputs(lowering->kernel, &lowering->builder, &reading);
 }
 
 static void add_weights(Lowering *lowering, int stage) {
@@ -88,8 +61,11 @@ static void add_intermediate(Lowering *lowering, int stage, bool is_private) {
     const Tensor *tensor = nest->stage->output;
     const Span *spans = lowering->sweeps[stage].spans;
     int64_t *used = is_private ? &lowering->scratch_bytes : &lowering->shared_bytes;
-    Storage *storage =
-        add_storage(lowering, tensor, is_private ? BUFFER_SCRATCH : BUFFER_SHARED, (size_t)*used);
+    const char *name = lowering->ukernel
+                           ? arena_format(pool->arena, "%s_of%d", tensor->name, lowering->ukernel)
+                           : tensor->name;
+    Storage *storage = storage_add(&lowering->builder, tensor, name,
+                                   is_private ? BUFFER_SCRATCH : BUFFER_SHARED, (size_t)*used);
     int64_t size = (int64_t)type_size(tensor->type), stride = 1;
     int rank = (int)tensor->shape.count;
     storage->is_padded = nest->vectoring == VECTOR_COLUMNS && tensor->type == TYPE_F32 &&
@@ -215,6 +191,8 @@ static int lower_ukernel(Lowering *lowering, const Schedule *schedule,
 }
 
 Kernel *kernel_lower(Pool *pool, const Space *space, const Schedule *schedule) {
+    if (target_is_gpu(space->target))
+        return gpu_lower(pool, space, schedule);
     Kernel *kernel = arena_new(pool->arena, Kernel);
     *kernel = (Kernel){.task = space->task, .isa = space->target->isa};
     Lowering *lowering = arena_new(pool->arena, Lowering);

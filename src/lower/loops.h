@@ -4,8 +4,13 @@
 
 #include "compute/expr.h"
 
-// LOCAL is the memory that the threads of a block have in common, on a GPU.
-typedef enum { BUFFER_ARGUMENT, BUFFER_SHARED, BUFFER_SCRATCH, BUFFER_LOCAL } BufferHome;
+typedef enum {
+    BUFFER_ARGUMENT,
+    BUFFER_SHARED,
+    BUFFER_SCRATCH,
+    BUFFER_LOCAL, // on a GPU, the memory that the threads of a block have in common
+    BUFFER_FAULT, // on a GPU, KtCall.out_of_range
+} BufferHome;
 
 typedef struct {
     const char *name;
@@ -85,8 +90,11 @@ typedef struct {
     int threads;                 // in a block
     size_t local_bytes;
     List(Parameter) parameters; // the buffers in the device's memory
-    bool has_lookups;
-    bool has_wide_indices; // some need more than 32 bits
+    bool has_wide_indices;      // some need more than 32 bits
+
+    // The host runs `setup`, and launches only where `condition` holds. NULL always holds.
+    Block setup;
+    const Index *condition;
 } Grid;
 
 // What all threads run between two barriers.

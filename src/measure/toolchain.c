@@ -1,6 +1,7 @@
 #include "measure/toolchain.h"
 
 #include "base/file.h"
+#include "measure/images.h"
 
 #include <sched.h>
 #include <stdlib.h>
@@ -11,19 +12,29 @@ static int usable_cores(void) {
     return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
 }
 
-static Toolchain *try_command(Arena *arena, const char *command, Error *error) {
-    Job job = {.command = words_split(arena, command), .time_limit = 60};
+static void add_words(Arena *arena, Words *words, const Words *more) {
+    list_each (word, *more)
+        list_push(arena, words, *word);
+}
+
+Toolchain *toolchain_try(Arena *arena, Words command, Error *error) {
+    Job job = {.time_limit = 60};
+    add_words(arena, &job.command, &command);
     list_push(arena, &job.command, "--version");
     if (!process_run(arena, &job, 1, 1)) {
         error_set(error, "%s", job.failure);
         return NULL;
     }
     Toolchain toolchain = {
-        .command = words_split(arena, command),
+        .command = {job.command.at, command.count, command.count},
         .identity = arena_format(arena, "%.*s", (int)strcspn(job.output, "\r\n"), job.output),
         .jobs = usable_cores(),
     };
     return arena_copy(arena, &toolchain, sizeof toolchain);
+}
+
+static Toolchain *try_command(Arena *arena, const char *command, Error *error) {
+    return toolchain_try(arena, words_split(arena, command), error);
 }
 
 // NULL if the user has not chosen one.
@@ -51,11 +62,6 @@ Toolchain *toolchain_find(Arena *arena, const char *command, Error *error) {
     return NULL;
 }
 
-static void add_words(Arena *arena, Words *words, const Words *more) {
-    list_each (word, *more)
-        list_push(arena, words, *word);
-}
-
 // A compiler that does not say gets the benefit of the doubt.
 static bool builds_for(Arena *arena, const Toolchain *toolchain, const char *architecture) {
     Job job = {.time_limit = 60};
@@ -67,7 +73,10 @@ static bool builds_for(Arena *arena, const Toolchain *toolchain, const char *arc
 Toolchain *toolchain_for(Arena *arena, const char *command, const Target *target, Error *error) {
     const char *architecture = target->isa->architecture;
     Toolchain *toolchain = toolchain_find(arena, command, error);
-    if (target->runs_here || (toolchain && builds_for(arena, toolchain, architecture)))
+    if (toolchain && target->isa->dialect == DIALECT_CUDA)
+        return (toolchain->nvcc = images_find_nvcc(arena, error)) ? toolchain : NULL;
+    if (target->runs_here || target_is_gpu(target) ||
+        (toolchain && builds_for(arena, toolchain, architecture)))
         return toolchain;
     const char *cross = arena_format(arena, "%s-linux-gnu-gcc", architecture);
     if ((command = chosen_command(arena, command))) {
@@ -105,23 +114,30 @@ static const char *describe(Arena *arena, const Build *build, const Job *job) {
                         job->output);
 }
 
+static void settle(Arena *arena, Build *build, Job *job) {
+    if (!job->failure && !file_exists(build->output))
+        job->failure = "it wrote no output";
+    build->seconds = job->seconds;
+    build->failure = job->failure ? describe(arena, build, job) : NULL;
+}
+
 bool toolchain_build(Arena *arena, const Toolchain *toolchain, Build *builds, int count,
                      Error *error) {
-    Job *jobs = arena_array(arena, Job, count);
-    for (int i = 0; i < count; i++)
-        jobs[i] = (Job){.command = command_for(arena, toolchain, &builds[i]),
-                        .time_limit = builds[i].time_limit,
-                        .is_cancelled = toolchain->is_cancelled,
-                        .deadline = toolchain->deadline};
-    process_run(arena, jobs, count, toolchain->jobs);
+    images_embed(arena, toolchain, builds, count);
+    Job *jobs = arena_array(arena, Job, count), *job = jobs;
+    for (Build *build = builds; build < builds + count; build++)
+        if (!build->failure)
+            *job++ = (Job){.command = command_for(arena, toolchain, build),
+                           .time_limit = build->time_limit,
+                           .is_cancelled = toolchain->is_cancelled,
+                           .deadline = toolchain->deadline};
+    process_run(arena, jobs, (int)(job - jobs), toolchain->jobs);
 
     const char *first_failure = NULL;
-    for (int i = 0; i < count; i++) {
-        if (!jobs[i].failure && !file_exists(builds[i].output))
-            jobs[i].failure = "it wrote no output";
-        builds[i].seconds = jobs[i].seconds;
-        builds[i].failure = jobs[i].failure ? describe(arena, &builds[i], &jobs[i]) : NULL;
-        first_failure = first_failure ? first_failure : builds[i].failure;
+    for (Build *build = builds; build < builds + count; build++) {
+        if (!build->failure)
+            settle(arena, build, jobs++);
+        first_failure = first_failure ? first_failure : build->failure;
     }
     return !first_failure || fail(error, "%s", first_failure);
 }

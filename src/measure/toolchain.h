@@ -4,18 +4,22 @@
 #include "base/process.h"
 #include "target/target.h"
 
-typedef struct {
+typedef struct Toolchain {
     Words command;                   // "ccache gcc -m64" is three words
     const char *identity;            // the first line of its --version, for records
     int jobs;                        // how many run at once: the cores that this process may use
     const atomic_bool *is_cancelled; // once it is set, builds fail at once; NULL at first
     double deadline;                 // the same from this time of clock_now on; 0 at first
+    const struct Toolchain *nvcc;    // for a CUDA target
 } Toolchain;
+
+Toolchain *toolchain_try(Arena *arena, Words command, Error *error); // asks for its version
 
 // `command` may be NULL for $CC, or else the first of cc, gcc and clang that runs.
 Toolchain *toolchain_find(Arena *arena, const char *command, Error *error);
 
 // The same, but it must build for the target's architecture. Debian's cross compiler is tried last.
+// A CUDA target needs nvcc too.
 Toolchain *toolchain_for(Arena *arena, const char *command, const Target *target, Error *error);
 
 typedef enum { BUILD_OBJECT, BUILD_LIBRARY, BUILD_PROGRAM } BuildKind;
@@ -26,7 +30,8 @@ typedef struct {
     Words flags;
     Words inputs; // sources and objects, then libraries such as "-lm"; one source for an OBJECT
     const char *output;
-    double time_limit; // seconds; 0 for none
+    double time_limit;            // seconds; 0 for none
+    const InstructionSet *device; // if it is a GPU's, the first input is a file of kernels for it
 
     const char *failure; // NULL, or what went wrong, with the compiler's own words
     double seconds;

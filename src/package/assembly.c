@@ -2,13 +2,14 @@
 
 #include "base/number.h"
 #include "package/lookups.h"
+#include "schedule/space.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
-enum { WEIGHT_ALIGNMENT = 64, HUGE_PAGE_BYTES = 2 << 20 };
+enum { WEIGHT_ALIGNMENT = 64, VECTOR_BYTES = 16, HUGE_PAGE_BYTES = 2 << 20 };
 
 // Whether the task reads the argument at positions that come from data, as an embedding does.
 static bool is_table(Arena *arena, const Task *task, const Argument *argument) {
@@ -45,11 +46,29 @@ static void count_traffic(Arena *arena, AssemblyKernel *entry) {
     }
 }
 
+static bool starts_on_vector(Pool *pool, const Place *place) {
+    return place->offset % VECTOR_BYTES == 0 &&
+           (!place->shift || index_is(index_modulo(pool, place->shift, VECTOR_BYTES), 0));
+}
+
+// A piece of a concatenation may start anywhere.
+static bool is_misaligned(Pool *pool, const Plan *plan, int task) {
+    bool is_aligned = true;
+    list_each (call, plan->calls) {
+        is_aligned &= call->task != task || starts_on_vector(pool, &call->output);
+        for (int i = 0; call->task == task && i < plan->tasks.at[task].task->inputs.count; i++)
+            is_aligned &= starts_on_vector(pool, &call->inputs[i]);
+    }
+    return !is_aligned;
+}
+
 static void lower_task(Assembly *assembly, int number) {
     const Blueprint *blueprint = assembly->blueprint;
     Arena *arena = assembly->pool->arena;
     const Task *task = blueprint->plan->tasks.at[number].task;
-    const Space *space = space_create(assembly->pool, task, blueprint->target, blueprint->threads);
+    Space *space = space_create(assembly->pool, task, blueprint->target, blueprint->threads);
+    space->is_misaligned =
+        target_is_gpu(blueprint->target) && is_misaligned(assembly->pool, blueprint->plan, number);
     Text schedule = {.arena = arena};
     schedule_print(&schedule, space, &blueprint->schedules[number]);
     AssemblyKernel entry = {

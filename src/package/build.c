@@ -32,6 +32,7 @@ static Build object_build(const Builder *builder, const Source *source, const ch
         .kind = BUILD_OBJECT,
         .flags = source_flags(arena, builder->assembly, source->kind),
         .output = arena_format(arena, "%s/%s.o", objects, path_name(source->path)),
+        .device = source->kind == SOURCE_KERNELS ? builder->assembly->blueprint->target->isa : NULL,
     };
     if (builder->is_standalone)
         list_push(arena, &build.flags, "-fvisibility=hidden");
@@ -56,6 +57,8 @@ static bool build_library(const Builder *builder, Error *error) {
     }
     list_push(arena, &link.flags, arena_format(arena, "-Wl,-soname,%s", library));
     words_add_all(arena, &link.inputs, (const char *const[]){"-lm", "-pthread", NULL});
+    if (target_is_gpu(builder->assembly->blueprint->target))
+        list_push(arena, &link.inputs, "-ldl");
     bool is_built = folder_make(objects, error) &&
                     toolchain_build(arena, builder->toolchain, builds.at, builds.count, error) &&
                     toolchain_build(arena, builder->toolchain, &link, 1, error);

@@ -8,6 +8,7 @@
 #include "package/build.h"
 #include "package/lock.h"
 #include "package/manifest.h"
+#include "runtime/offload.h"
 
 #include <dlfcn.h>
 #include <string.h>
@@ -55,8 +56,8 @@ static bool check_architecture(const Package *package, Error *error) {
     const char *name = tree_string(tree_get(package->manifest, "target"));
     Target built, native;
     Error unknown;
-    if (!name || !target_find(name, &built, &unknown) || built.runs_here ||
-        !target_find("native", &native, &unknown) ||
+    if (!name || target_names_gpu(name) || !target_find(name, &built, &unknown) ||
+        built.runs_here || !target_find("native", &native, &unknown) ||
         strcmp(built.isa->architecture, native.isa->architecture) == 0)
         return true;
     return fail(error, "this machine cannot run a model that is built for %s", name);
@@ -175,8 +176,9 @@ static bool start_hosted(Package *package, const char *folder, int threads, Erro
                                      .error = kt_context_error,
                                      .threads = kt_context_threads,
                                      .resize = resize_hosted};
-    package->context = kt_context_open(model, weights_path(package, folder), threads,
-                                       (KtMessage){error->message, sizeof error->message});
+    package->context = kt_context_open_with(model->is_for_gpu ? kt_offload_open : NULL, model,
+                                            weights_path(package, folder), threads,
+                                            (KtMessage){error->message, sizeof error->message});
     return package->context;
 }
 

@@ -17,6 +17,10 @@ static const char *const runtime_files[] = {
     "team.h",    "weights.c", "model.h",  NULL,
 };
 
+static const char *const device_files[] = {
+    "cuda_driver.c", "device.c", "device.h", "offload.c", "offload.h", "opencl_driver.c", NULL,
+};
+
 static const char *const table_headers[] = {"model.h", "system.h", "team.h", NULL};
 
 Words source_flags(Arena *arena, const Assembly *assembly, SourceKind kind) {
@@ -183,9 +187,22 @@ static void add_range_values(Arena *arena, const Blueprint *blueprint, Map *valu
                   has_ranges ? fill(arena, "library_ranges.in", values) : "");
 }
 
+// A CPU's library has nothing of the code for GPUs.
+static void add_device_values(Arena *arena, const Blueprint *blueprint, Map *values) {
+    bool is_gpu = target_is_gpu(blueprint->target);
+    Text includes = {.arena = arena};
+    for (const char *const *name = device_files; is_gpu && *name; name++)
+        if (strstr(*name, ".c"))
+            text_format(&includes, "#include \"runtime/%s\"\n", *name);
+    map_put_named(values, "DEVICE_INCLUDES", text_string(&includes));
+    map_put_named(values, "EXECUTOR", is_gpu ? "kt_offload_open" : "NULL");
+    map_put_named(values, "LIBRARIES", is_gpu ? "-lm -pthread -ldl" : "-lm -pthread");
+}
+
 static void add_templates(Arena *arena, const Assembly *assembly, SourceList *sources) {
     Map values = template_values(arena, assembly, sources);
     add_range_values(arena, assembly->blueprint, &values);
+    add_device_values(arena, assembly->blueprint, &values);
     const Source filled[] = {
         {SOURCE_LIBRARY, "src/library.c", fill(arena, "library.in", &values)},
         {SOURCE_MAKEFILE, "src/Makefile", fill(arena, "makefile.in", &values)},
@@ -212,6 +229,8 @@ SourceList sources_create(Arena *arena, const Assembly *assembly, bool is_standa
               (Source){SOURCE_TABLES, "src/tables.c", tables_text(arena, assembly)});
     add_embedded(arena, emit_headers, &sources);
     add_embedded(arena, is_standalone ? runtime_files : table_headers, &sources);
+    if (target_is_gpu(assembly->blueprint->target))
+        add_embedded(arena, device_files, &sources);
     return sources;
 }
 

@@ -6,17 +6,28 @@
 
 #include <math.h>
 
-enum { MAX_ROUNDS = 4, MOVE_SIZE = 3, NONE = DECISION_COUNT };
+enum { MAX_ROUNDS = 4, MOVE_SIZE = 4, NONE = DECISION_COUNT };
 
 // Decisions that pay off only together are tried together.
 static const int MOVES[][MOVE_SIZE] = {
     {DECIDE_WIDTH, DECIDE_HEIGHT, NONE},
-    {DECIDE_SWEEP, DECIDE_DEPTH, DECIDE_PREFETCH},
-    {DECIDE_COLUMNS, DECIDE_SPLIT, DECIDE_OUTER},
-    {DECIDE_COLUMNS, DECIDE_SPLIT, DECIDE_ROWS},
-    {DECIDE_SWEEP, DECIDE_PREFETCH, DECIDE_ROWS},
+    {DECIDE_SWEEP, DECIDE_DEPTH, DECIDE_PREFETCH, NONE},
+    {DECIDE_COLUMNS, DECIDE_SPLIT, DECIDE_OUTER, NONE},
+    {DECIDE_COLUMNS, DECIDE_SPLIT, DECIDE_ROWS, NONE},
+    {DECIDE_SWEEP, DECIDE_PREFETCH, DECIDE_ROWS, NONE},
     {DECIDE_OUTER, DECIDE_ROWS, NONE},
-    {DECIDE_UNROLL, NONE, NONE},
+    {DECIDE_UNROLL, NONE},
+    {NONE},
+};
+
+static const int GPU_MOVES[][MOVE_SIZE] = {
+    {DECIDE_DEPTH, DECIDE_PREFETCH, DECIDE_UNROLL, NONE},
+    {DECIDE_WIDTH, DECIDE_HEIGHT, DECIDE_COLUMNS, DECIDE_ROWS},
+    {DECIDE_TEAM, DECIDE_DEPTH, DECIDE_SPLIT, DECIDE_UNROLL},
+    {DECIDE_COLUMNS, DECIDE_ROWS, DECIDE_TEAM, DECIDE_SPLIT},
+    {DECIDE_WIDTH, DECIDE_HEIGHT, DECIDE_TEAM, DECIDE_DEPTH},
+    {DECIDE_SWEEP, NONE},
+    {NONE},
 };
 
 typedef struct {
@@ -62,12 +73,13 @@ static Descent descend(const Space *space, const Schedule *partial, int stages, 
         descent.best.stages[stage][DECIDE_FUSE] = (int32_t)(fused >> stage & 1);
     settle(&descent, &descent.best);
     descent.cycles = schedule_cost(space, &descent.best).cycles;
+    const int(*moves)[MOVE_SIZE] = target_is_gpu(space->target) ? GPU_MOVES : MOVES;
     double before = INFINITY;
     for (int round = 0; round < MAX_ROUNDS && descent.cycles < before; round++) {
         before = descent.cycles;
-        for (int move = 0; move < COUNT_OF(MOVES); move++)
+        for (int move = 0; *moves[move] != NONE; move++)
             for (int stage = 0; stage < stages; stage++)
-                try_move(&descent, descent.best, stage, MOVES[move], MOVE_SIZE);
+                try_move(&descent, descent.best, stage, moves[move], MOVE_SIZE);
     }
     return descent;
 }

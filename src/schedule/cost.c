@@ -3,6 +3,7 @@
 #include "base/number.h"
 #include "index/interval.h"
 #include "schedule/cut.h"
+#include "schedule/gpu/space.h"
 #include "schedule/lanes.h"
 #include "schedule/space.h"
 
@@ -375,6 +376,8 @@ Cost schedule_cost(const Space *space, const Schedule *schedule) {
         schedule_repair(space->typical, &clipped);
         return schedule_cost(space->typical, &clipped);
     }
+    if (target_is_gpu(space->target))
+        return gpu_cost(space, schedule);
     Cost cost = {.stage_count = space_algorithm(space, schedule->winograd)->nests.count};
     for (int first = 0, last = 0; last < cost.stage_count; last++) {
         if (!schedule->stages[last][DECIDE_FUSE]) {

@@ -56,6 +56,7 @@ typedef struct {
 typedef struct {
     int winograd; // as in Schedule
     List(Nest) nests;
+    const struct Form *forms; // on a GPU, one for each nest
 } Algorithm;
 
 Algorithm algorithm_create(Pool *pool, const StageList *stages, int winograd);

@@ -23,6 +23,7 @@ typedef enum {
     DECIDE_DEPTH,    // steps of the outermost reduction axis in one pass over a block
     DECIDE_UNROLL,   // of the innermost reduction loop
     DECIDE_PREFETCH, // 1: fetch the next panel of weights while this one is in use
+    DECIDE_TEAM,     // only on a GPU, where gpu/space.h gives the meaning of them all
     DECISION_COUNT,
 } Decision;
 

@@ -2,6 +2,7 @@
 #include "schedule/space.h"
 
 #include "base/number.h"
+#include "schedule/gpu/space.h"
 #include "schedule/winograd.h"
 
 #include <string.h>
@@ -17,6 +18,8 @@ Space *space_create(Pool *pool, const Task *task, const Target *target, int thre
         if (stages.count)
             list_push(pool->arena, &space->algorithms, algorithm_create(pool, &stages, tile));
     }
+    list_each (algorithm, space->algorithms)
+        algorithm->forms = target_is_gpu(target) ? forms_create(pool, algorithm) : NULL;
     int64_t typical[MAX_DIMENSIONS] = {0};
     list_each (each, task->dimensions)
         typical[(*each)->dimension->slot] = size_typical(*each);
@@ -29,8 +32,11 @@ Space *space_at(Pool *pool, const Space *space, const int64_t *dimensions) {
     Space *sized = arena_new(pool->arena, Space);
     *sized = (Space){pool, space->task, space->target, space->threads};
     Map values = task_dimension_values(pool, space->task, dimensions);
-    list_each (algorithm, space->algorithms)
-        list_push(pool->arena, &sized->algorithms, algorithm_at(pool, algorithm, &values));
+    list_each (algorithm, space->algorithms) {
+        Algorithm one = algorithm_at(pool, algorithm, &values);
+        one.forms = algorithm->forms ? forms_at(pool, algorithm, dimensions) : NULL;
+        list_push(pool->arena, &sized->algorithms, one);
+    }
     return sized;
 }
 
@@ -139,6 +145,7 @@ static Limits limits(const Space *space, const Algorithm *algorithm, const Sched
     case DECIDE_UNROLL:
         return up_to(nest->shares_data && nest->vectoring == VECTOR_COLUMNS,
                      min_of(MAX_UNROLL, nest_last_steps(nest)));
+    case DECIDE_TEAM: return (Limits){0, 0};
     default:
         return (Limits){0, nest->packs_weights && nest->shares_data &&
                                (decided[DECIDE_SWEEP] || nest->rows < 0)};
@@ -147,13 +154,17 @@ static Limits limits(const Space *space, const Algorithm *algorithm, const Sched
 
 static const Decision REPAIR_ORDER[DECISION_COUNT] = {
     DECIDE_FUSE,  DECIDE_WIDTH, DECIDE_HEIGHT, DECIDE_OUTER,  DECIDE_ROWS,     DECIDE_COLUMNS,
-    DECIDE_SPLIT, DECIDE_SWEEP, DECIDE_DEPTH,  DECIDE_UNROLL, DECIDE_PREFETCH,
+    DECIDE_SPLIT, DECIDE_SWEEP, DECIDE_DEPTH,  DECIDE_UNROLL, DECIDE_PREFETCH, DECIDE_TEAM,
 };
 
 static void repair_stages(const Space *space, Schedule *schedule) {
     const Algorithm *algorithm = space_algorithm(space, schedule->winograd);
     int count = algorithm->nests.count;
     memset(schedule->stages + count, 0, (size_t)(MAX_STAGES - count) * sizeof *schedule->stages);
+    if (algorithm->forms) {
+        gpu_repair(space, schedule);
+        return;
+    }
     for (int stage = 0; stage < count; stage++) {
         const Nest *nest = &algorithm->nests.at[stage];
         int32_t *decided = schedule->stages[stage];
@@ -180,7 +191,7 @@ Schedule schedule_ukernel(const Schedule *schedule, int number) {
 void schedule_share_weights(const Space *space, const Schedule *from, Schedule *to) {
     const Algorithm *algorithm = space_algorithm(space, from->winograd);
     for (int stage = 0; stage < algorithm->nests.count; stage++)
-        if (algorithm->nests.at[stage].packs_weights)
+        if (algorithm->nests.at[stage].packs_weights && !algorithm->forms) // a GPU has one way
             to->stages[stage][DECIDE_WIDTH] = from->stages[stage][DECIDE_WIDTH];
 }
 
@@ -217,6 +228,8 @@ static void offer_blocks(Choices *choices, int64_t extent, int64_t unit, int thr
 
 Choices schedule_choices(const Space *space, const Schedule *schedule, int stage,
                          Decision decision) {
+    if (target_is_gpu(space->target))
+        return gpu_choices(space, schedule, stage, decision);
     const Algorithm *algorithm = space_algorithm(space, schedule->winograd);
     const Nest *nest = &algorithm->nests.at[stage];
     const int32_t *decided = schedule->stages[stage];

@@ -11,6 +11,9 @@ struct Space {
     int threads;
     List(Algorithm) algorithms; // the task as written comes first
     const Space *typical;       // with run-time dimensions: space_at their typical values
+
+    // Some call passes a buffer that does not start on a whole vector. Only GPUs mind.
+    bool is_misaligned;
 };
 
 // The space as the analytic model sees it when the dimensions have these values. Its schedules are

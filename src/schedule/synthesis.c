@@ -2,6 +2,7 @@
 
 #include "base/number.h"
 #include "schedule/cut.h"
+#include "schedule/gpu/space.h"
 
 #include <math.h>
 
@@ -68,15 +69,40 @@ static const Index *scaled(Pool *pool, const Index *mark, const Index *used, con
     return index_div(pool, index_mul(pool, mark, used), at_least_one(pool, paid));
 }
 
+static const Index *occupancy_of(Pool *pool, const Index *blocks, int processors) {
+    const Index *places = index_times(pool, index_over_up(pool, blocks, processors), processors);
+    return scaled(pool, index_constant(pool, FULL_MARKS), blocks, places);
+}
+
+// A direct stage has so many small blocks that its rate says all.
+static Marks gpu_marks(Pool *pool, const Space *space, const Schedule *one, int stage,
+                       const Index *rate) {
+    const Form *form = &space_algorithm(space, one->winograd)->forms[stage];
+    const Index *padding = index_constant(pool, FULL_MARKS);
+    if (form->kind != FORM_TILED)
+        return (Marks){rate, padding, padding};
+    Tiling tiling = gpu_tiling(form, one->stages[stage]);
+    const Index *blocks =
+        index_times(pool, form_count(pool, &form->batch), one->stages[stage][DECIDE_SPLIT]);
+    for (int side = LEFT; side <= RIGHT; side++) {
+        const Index *extent = form->operands[side].extent;
+        const Index *count = index_over_up(pool, extent, tiling.sides[side]);
+        padding = scaled(pool, padding, extent, index_times(pool, count, tiling.sides[side]));
+        blocks = index_mul(pool, blocks, count);
+    }
+    return (Marks){rate, occupancy_of(pool, blocks, space->target->gpu.multiprocessors), padding};
+}
+
 Marks synthesis_marks(Pool *pool, const Space *space, const Schedule *schedule, int ukernel) {
     Schedule one = schedule_ukernel(schedule, ukernel);
     int last = synthesis_last(space, &one);
+    if (target_is_gpu(space->target))
+        return gpu_marks(pool, space, &one, last, rate_of(pool, space, schedule, ukernel));
     const Nest *nest = &space_algorithm(space, one.winograd)->nests.at[last];
     Cut cuts[MAX_AXES];
     cut_axes(pool, space, nest, one.stages[last], cuts);
 
-    const Index *full = index_constant(pool, FULL_MARKS), *padding = full;
-    const Index *blocks = index_constant(pool, 1);
+    const Index *padding = index_constant(pool, FULL_MARKS), *blocks = index_constant(pool, 1);
     for (int i = 0; i < nest->stage->axes.count; i++) {
         const Index *count = cuts[i].count, *units = cuts[i].units;
         if (cuts[i].is_even) { // the threads that share the axis all wait for the one with most
@@ -90,9 +116,8 @@ Marks synthesis_marks(Pool *pool, const Space *space, const Schedule *schedule, 
             padding = scaled(pool, padding, nest->stage->axes.at[i]->extent, padded);
         blocks = index_mul(pool, blocks, count);
     }
-    const Index *waves = index_over_up(pool, blocks, space->threads);
     return (Marks){rate_of(pool, space, schedule, ukernel),
-                   scaled(pool, full, blocks, index_times(pool, waves, space->threads)), padding};
+                   occupancy_of(pool, blocks, space->threads), padding};
 }
 
 int synthesis_choice(Pool *pool, const Space *space, const Schedule *schedule,

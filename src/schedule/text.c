@@ -16,7 +16,7 @@ static const char *const NAMES[DECISION_COUNT] = {
     [DECIDE_FUSE] = "fuse",       [DECIDE_OUTER] = "outer",       [DECIDE_ROWS] = "rows",
     [DECIDE_COLUMNS] = "columns", [DECIDE_SPLIT] = "split",       [DECIDE_HEIGHT] = "height",
     [DECIDE_WIDTH] = "width",     [DECIDE_SWEEP] = "sweep",       [DECIDE_DEPTH] = "depth",
-    [DECIDE_UNROLL] = "unroll",   [DECIDE_PREFETCH] = "prefetch",
+    [DECIDE_UNROLL] = "unroll",   [DECIDE_PREFETCH] = "prefetch", [DECIDE_TEAM] = "team",
 };
 
 static const char *const ALGORITHMS[] = {[0] = "direct", [2] = "winograd2", [4] = "winograd4"};

@@ -29,10 +29,11 @@ static Designer designer_create(Arena *arena, const Space *space, const Samples 
     return designer;
 }
 
-// A block or a tile that spans a whole sample says only that it should be no smaller.
+// A block or a tile that spans a whole sample says only that it should be no smaller. A GPU's
+// tiles are not cut down to a sample, so they mean what they say.
 static Schedule loosen(const Designer *designer, int sample, Schedule schedule) {
     const Algorithm *algorithm = space_algorithm(designer->sized[sample], schedule.winograd);
-    for (int stage = 0; stage < algorithm->nests.count; stage++) {
+    for (int stage = 0; !algorithm->forms && stage < algorithm->nests.count; stage++) {
         const Nest *nest = &algorithm->nests.at[stage];
         int32_t *decided = schedule.stages[stage];
         int64_t rows = nest_varies(nest, nest->rows) ? nest_extent(nest, nest->rows) : -1;

@@ -53,7 +53,7 @@ static const struct Row *newest_for(int capability) {
     return newest;
 }
 
-bool gpu_is_target(const char *name) {
+bool target_names_gpu(const char *name) {
     return strcmp(name, "cuda") == 0 || row_named(name);
 }
 

@@ -3,8 +3,6 @@
 
 #include "target/target.h"
 
-// Whether `name` is "cuda", "opencl" or "cuda:" and a known architecture.
-bool gpu_is_target(const char *name);
 void gpu_list_targets(Error *error); // adds them to the message
 
 // Asks the driver, if there is one. Only plain "cuda" fails without a device.

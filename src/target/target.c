@@ -1,6 +1,7 @@
 #include "target/target.h"
 
 #include "base/list.h"
+#include "target/gpu.h"
 
 #include <hwloc.h>
 #include <inttypes.h>
@@ -117,7 +118,14 @@ static Target describe(const struct Row *row) {
     return target;
 }
 
+bool target_check_name(const char *name, Error *error) {
+    Target target;
+    return target_names_gpu(name) || target_find(name, &target, error);
+}
+
 bool target_find(const char *name, Target *target, Error *error) {
+    if (target_names_gpu(name))
+        return gpu_find(name, target, error);
     bool is_native = strcmp(name, "native") == 0;
     for (const struct Row *row = table; row < table + COUNT_OF(table); row++) {
         if (is_native ? host_runs(row) : strcmp(name, row->isa.name) == 0) {
@@ -131,5 +139,7 @@ bool target_find(const char *name, Target *target, Error *error) {
         error_set(error, "unknown target '%s'; the targets are native, ", name);
     for (int i = 0; i < COUNT_OF(table); i++)
         error_set(error, "%s%s%s", error->message, i ? ", " : "", table[i].isa.name);
+    if (!is_native)
+        gpu_list_targets(error);
     return false;
 }

@@ -48,7 +48,10 @@ static inline bool target_is_gpu(const Target *target) {
     return target->isa->dialect != DIALECT_C;
 }
 
-// `name` is "native" for the best that the host runs, or an instruction set's.
+// `name` is "native" for the best that the host runs, an instruction set's, or a GPU target's.
 bool target_find(const char *name, Target *target, Error *error);
+
+bool target_check_name(const char *name, Error *error); // asks no driver
+bool target_names_gpu(const char *name);
 
 const InstructionSet *target_instruction_set(int number); // NULL past the last

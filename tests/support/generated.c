@@ -22,15 +22,20 @@ static void unload(void *library) {
 void generated_load(Arena *arena, const InstructionSet *isa, const Text *sources, int count,
                     void **libraries) {
     Error error;
-    const Toolchain *toolchain = toolchain_find(arena, NULL, &error);
+    const Toolchain *toolchain =
+        toolchain_for(arena, NULL, &(Target){isa, .runs_here = true}, &error);
     const char *folder = toolchain ? folder_temporary(arena, &error) : NULL;
     bool ok = folder != NULL;
     for (const char *const *header = emit_headers; ok && *header; header++)
         ok = file_write_text(path_join(arena, folder, *header), embedded_text(*header), &error);
+    for (const char *const *header = (const char *[]){"device.h", "system.h", NULL}; ok && *header;
+         header++)
+        ok = file_write_text(path_join(arena, folder, *header), embedded_text(*header), &error);
     Build *builds = arena_array(arena, Build, count);
     for (int i = 0; ok && i < count; i++) {
         const char *path = arena_format(arena, "%s/%d.c", folder, i);
-        builds[i] = (Build){.kind = BUILD_LIBRARY, .output = arena_format(arena, "%s.so", path)};
+        builds[i] = (Build){
+            .kind = BUILD_LIBRARY, .output = arena_format(arena, "%s.so", path), .device = isa};
         words_add_all(arena, &builds[i].flags, emit_flags);
         words_add_all(arena, &builds[i].flags, CHECKS);
         words_add_all(arena, &builds[i].flags, isa->flags);

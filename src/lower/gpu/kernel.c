@@ -1,0 +1,143 @@
+// Cuts a task into launches. Everything that passes between them lies in the kernel's shared
+// buffer.
+#include "base/number.h"
+#include "lower/choice.h"
+#include "lower/gpu/launch.h"
+#include "lower/tile.h"
+
+enum { PLAIN_THREADS = 128, PLAIN_UNROLL = 8 };
+
+// A stage that lowering makes up is too small a part of its task to have decisions.
+static void lower_plainly(Launcher *launcher, Stage *stage) {
+    Pool *pool = launcher->builder->pool;
+    Algorithm alone = algorithm_create(pool, &(StageList){&stage, 1, 1}, 0);
+    const Form *form = forms_create(pool, &alone);
+    int32_t decided[DECISION_COUNT] = {
+        [DECIDE_ROWS] = (int32_t)min_of(PLAIN_THREADS, launcher->gpu->block_threads),
+        [DECIDE_WIDTH] = form->vectoring == VECTOR_COLUMNS ? GPU_LANES : 1,
+        [DECIDE_UNROLL] = PLAIN_UNROLL,
+    };
+    Outlet outlet = outlet_of(pool, form->nest->stage);
+    lower_direct(launcher, form, decided, &outlet);
+}
+
+static void lower_form(Launcher *launcher, const Form *form, const int32_t *decided,
+                       const Outlet *outlet) {
+    (form->kind == FORM_TILED ? lower_tiled : lower_direct)(launcher, form, decided, outlet);
+}
+
+// A second launch combines the parts, not atomic operations, so the result is the same every time.
+static void lower_split(Launcher *launcher, const Form *form, const int32_t *decided) {
+    Pool *pool = launcher->builder->pool;
+    const Stage *stage = form->nest->stage;
+    const Expr *reduce = form->nest->reduction.reduce;
+    const Index *part = index_axis(pool, "part", index_constant(pool, decided[DECIDE_SPLIT]));
+    Indices position = {1, {part}};
+    for (int i = 0; i < stage->axes.count; i++)
+        indices_push(&position, stage->axes.at[i]);
+    Indices shape = indices_extents(&position);
+    Tensor *parts = tensor_create(pool, arena_format(pool->arena, "%s_parts", stage->output->name),
+                                  reduce->type, &shape);
+    launch_add_intermediate(launcher, parts);
+    const Expr *place = expr_load(pool, parts, &position);
+    lower_form(launcher, form, decided, &(Outlet){place, reduce, part});
+
+    Stage *rest = arena_copy(pool->arena, stage, sizeof *stage);
+    rest->body = expr_replace(pool, stage->body, reduce,
+                              expr_reduce(pool, reduce->op, &(Indices){1, {part}}, place));
+    lower_plainly(launcher, rest);
+}
+
+// Whether a scan never reads its own output at another place along the axis.
+static bool is_independent(Arena *arena, const Stage *stage, const Index *axis) {
+    int dimension = stage->target ? -1 : indices_find(&stage->position, axis);
+    ExprList nodes = stage_nodes(arena, stage);
+    list_each (node, nodes)
+        if (dimension >= 0 && (*node)->tensor == stage->output &&
+            (*node)->indices->at[dimension] != axis)
+            return false;
+    return dimension >= 0;
+}
+
+// A thread runs through the axes whose order matters, for one value of the others.
+static void lower_in_order(Launcher *launcher, const Stage *stage) {
+    Builder *builder = launcher->builder;
+    Pool *pool = builder->pool;
+    Stage rest = *stage;
+    if (stage->initial) {
+        Indices axes = indices_axes(pool, "i", &stage->output->shape);
+        Stage copy = {.output = stage->output,
+                      .axes = axes,
+                      .position = axes,
+                      .body = expr_load(pool, stage->initial, &axes)};
+        lower_plainly(launcher, &copy);
+        rest.initial = NULL;
+    }
+    Indices parallel = {0}, ordered = {0};
+    for (int i = 0; i < stage->axes.count; i++)
+        indices_push(is_independent(pool->arena, stage, stage->axes.at[i]) ? &parallel : &ordered,
+                     stage->axes.at[i]);
+    const Index *count = form_count(pool, &parallel);
+    int threads = (int)max_of(
+        min_of(min_of(count->max, launcher->gpu->warp), launcher->gpu->block_threads), 1);
+    arguments_add_inputs(launcher->kernel, builder, &rest);
+    launch_open(launcher, index_over_up(pool, count, threads), threads);
+    const Index *own = loops_let(
+        builder, "slot",
+        index_add(pool, index_times(pool, launcher->grid->block, threads), launcher->grid->thread));
+    Map values = {.arena = pool->arena};
+    form_locate(pool, &parallel, own, &values);
+    stage_change_axes(pool, &rest, &ordered, &values);
+    loops_if(builder, index_less(pool, own, count));
+    if (count->max > 0)
+        lower_serial(builder, &rest);
+    loops_end(builder);
+    launch_close(launcher);
+}
+
+static void lower_stage(Launcher *launcher, const Form *form, const int32_t *decided) {
+    Outlet outlet = form->kind == FORM_SERIAL
+                        ? (Outlet){0}
+                        : outlet_of(launcher->builder->pool, form->nest->stage);
+    if (form->kind == FORM_SERIAL)
+        lower_in_order(launcher, form->nest->stage);
+    else if (decided[DECIDE_SPLIT] > 1)
+        lower_split(launcher, form, decided);
+    else
+        lower_form(launcher, form, decided, &outlet);
+}
+
+static void lower_ukernel(Launcher *launcher, const Algorithm *algorithm,
+                          const Schedule *schedule) {
+    int count = algorithm->nests.count;
+    launcher->shared_bytes = 0;
+    for (int i = 0; i + 1 < count; i++)
+        launch_add_intermediate(launcher, algorithm->nests.at[i].stage->output);
+    for (int first = 0, last; first < count; first = last + 1) {
+        last = gpu_phase_end(schedule, first);
+        if (first < last)
+            lower_fused(launcher, algorithm->forms, schedule, first, last);
+        else
+            lower_stage(launcher, &algorithm->forms[last], schedule->stages[last]);
+    }
+}
+
+// Each uKernel has launches of its own, and the host leaves out all but the chosen one's.
+Kernel *gpu_lower(Pool *pool, const Space *space, const Schedule *schedule) {
+    Kernel *kernel = arena_new(pool->arena, Kernel);
+    *kernel = (Kernel){.task = space->task, .isa = space->target->isa};
+    Builder builder = builder_create(pool, GPU_LANES);
+    Launcher launcher = {kernel, &builder, &space->target->gpu,
+                         .is_misaligned = space->is_misaligned, .packs = {.arena = pool->arena}};
+    arguments_add(kernel, &builder, (Argument){ARGUMENT_OUTPUT, 0, space->task->output});
+    for (int i = 0; i <= schedule->other_count; i++) {
+        if (schedule->other_count) {
+            const Phase *host = builder_start_phase(&builder);
+            launcher.condition = choice_is(&builder, space, schedule, i);
+            launcher.setup = host->body;
+        }
+        Schedule one = schedule_ukernel(schedule, i);
+        lower_ukernel(&launcher, space_algorithm(space, schedule->winograd), &one);
+    }
+    return kernel;
+}

@@ -1,0 +1,87 @@
+#include "measure/images.h"
+
+#include "base/file.h"
+#include "emit/emit.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+Toolchain *images_find_nvcc(Arena *arena, Error *error) {
+    const char *chosen = getenv("NVCC"), *home = getenv("CUDA_HOME");
+    if (chosen && words_split(arena, chosen).count) {
+        Toolchain *nvcc = toolchain_try(arena, words_split(arena, chosen), error);
+        if (!nvcc)
+            error_set(error, "the CUDA compiler '%s', named by NVCC, does not work (%s)", chosen,
+                      error->message);
+        return nvcc;
+    }
+    const char *usual[] = {"nvcc", home ? path_join(arena, home, "bin/nvcc") : NULL,
+                           "/usr/local/cuda/bin/nvcc"};
+    for (int i = 0; i < COUNT_OF(usual); i++) {
+        Toolchain *nvcc = usual[i] ? toolchain_try(arena, (Words){&usual[i], 1, 1}, error) : NULL;
+        if (nvcc)
+            return nvcc;
+    }
+    error_set(error,
+              "no CUDA compiler found: install the CUDA toolkit, or name its nvcc with NVCC");
+    return NULL;
+}
+
+static const char *binary_of(Arena *arena, const Build *build) {
+    return arena_format(arena, "%s.fatbin", build->output);
+}
+
+// As on a CPU, only sums are fused with their products, and denormals are flushed. The binary has
+// the architecture's machine code, and its PTX for later ones. Warning 177 is about unused names.
+static Job nvcc_job(Arena *arena, const Toolchain *toolchain, const Build *build) {
+    Job job = {.time_limit = build->time_limit,
+               .is_cancelled = toolchain->is_cancelled,
+               .deadline = toolchain->deadline};
+    list_each (word, toolchain->nvcc->command)
+        list_push(arena, &job.command, *word);
+    const char *architecture =
+        arena_format(arena, "-arch=%s", strchr(build->device->name, ':') + 1);
+    words_add_all(arena, &job.command,
+                  (const char *[]){"-x", "cu", "-std=c++17", "-fatbin", "-diag-suppress=177",
+                                   architecture, "-fmad=false", "-ftz=true", "-o",
+                                   binary_of(arena, build), build->inputs.at[0], NULL});
+    return job;
+}
+
+static bool embed(const Build *build, Error *error) {
+    Text file = {.arena = arena_create()};
+    size_t size = 0;
+    const char *source = file_read(file.arena, build->inputs.at[0], &size, error), *image = source;
+    if (source && build->device->dialect == DIALECT_CUDA) {
+        image = file_read(file.arena, binary_of(file.arena, build), &size, error);
+        folder_remove(binary_of(file.arena, build));
+    }
+    if (image) {
+        text_add(&file, source);
+        emit_image(&file, image, size);
+    }
+    bool is_done = image && file_write_text(build->inputs.at[0], text_string(&file), error);
+    arena_destroy(file.arena);
+    return is_done;
+}
+
+void images_embed(Arena *arena, const Toolchain *toolchain, Build *builds, int count) {
+    Job *jobs = arena_array(arena, Job, count);
+    int job_count = 0;
+    for (Build *build = builds; build < builds + count; build++)
+        if (build->device && build->device->dialect == DIALECT_CUDA)
+            jobs[job_count++] = nvcc_job(arena, toolchain, build);
+    process_run(arena, jobs, job_count, toolchain->jobs);
+
+    for (Build *build = builds; build < builds + count; build++) {
+        const Job *job = build->device && build->device->dialect == DIALECT_CUDA ? jobs++ : NULL;
+        Error error;
+        build->failure = NULL;
+        if (job && job->failure)
+            build->failure =
+                arena_format(arena, "nvcc failed to build %s: %s\n%.2000s",
+                             path_name(build->inputs.at[0]), job->failure, job->output);
+        else if (build->device && build->device->dialect != DIALECT_C && !embed(build, &error))
+            build->failure = arena_string(arena, error.message);
+    }
+}

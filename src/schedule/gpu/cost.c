@@ -1,0 +1,268 @@
+// The analytic model of a GPU. A launch takes as long as its busiest multiprocessor, which works
+// off its blocks in waves of as many as its registers, threads and memory hold. A wave is bound by
+// the rate of instructions and bytes, or else, with too few blocks to hide it, by their latency.
+//
+// FTuner's measures are among the terms: `balance` is its occupancy, `recomputation` the inverse of
+// its padding efficiency, and `compute_cycles` over `cycles` stands for its compute-to-memory
+// ratio.
+#include "schedule/gpu/space.h"
+
+#include <math.h>
+
+// Round figures for recent GPUs, in cycles. They rank schedules and predict no time.
+#define LAUNCH_CYCLES 3500.0
+#define MEMORY_LATENCY 600.0
+#define CACHE_LATENCY 250.0 // of what the same block has just written
+#define BARRIER_LATENCY 60.0
+#define SCHEDULERS 4.0          // each issues one instruction of one warp in a cycle
+#define L2_BYTES_PER_CYCLE 32.0 // for one multiprocessor
+#define LINE_BYTES 128.0
+
+enum { THREAD_REGISTERS = 255, BASE_REGISTERS = 28 };
+
+// The larger of two times that mostly overlap.
+static double overlap(double a, double b) {
+    return fmax(a, b) + 0.25 * fmin(a, b) * fmin(a, b) / fmax(fmax(a, b), 1);
+}
+
+typedef struct {
+    double blocks, threads, registers, bytes;
+    double busy;  // cycles for which one block occupies its multiprocessor's pipelines
+    double alone; // cycles that one block would take with the multiprocessor to itself
+} Launch;
+
+static double warps_of(const Gpu *gpu, double threads) {
+    return ceil(threads / gpu->warp);
+}
+
+static double resident_blocks(const Gpu *gpu, const Launch *launch) {
+    double threads = warps_of(gpu, launch->threads) * gpu->warp;
+    double registers = 8 * ceil(fmin(launch->registers, THREAD_REGISTERS) / 8);
+    double blocks = fmin(gpu->resident_threads, gpu->registers / registers) / threads;
+    blocks = fmin(blocks, gpu->resident_memory / (launch->bytes + 1024));
+    return fmax(floor(fmin(blocks, gpu->resident_blocks)), 1);
+}
+
+static void time_launch(const Gpu *gpu, const Launch *launch, double device_bytes,
+                        StageCost *cost) {
+    double mine = ceil(launch->blocks / gpu->multiprocessors),
+           resident = resident_blocks(gpu, launch);
+    double waves = floor(mine / resident), rest = mine - waves * resident;
+    double cycles = waves * overlap(resident * launch->busy, launch->alone) +
+                    (rest ? overlap(rest * launch->busy, launch->alone) : 0);
+    cost->blocks = launch->blocks;
+    cost->balance = launch->blocks / fmax(mine * gpu->multiprocessors, 1);
+    cost->l1_footprint = launch->bytes;
+    cost->l2_footprint =
+        fmin(resident, mine) * launch->threads; // threads that hide each other's waits
+    cost->l3_traffic = device_bytes;
+    cost->cycles = LAUNCH_CYCLES + overlap(cycles, device_bytes / gpu->bytes_per_cycle);
+}
+
+// Cycles of a multiprocessor for instructions of one warp, of which `arithmetic` need a core.
+static double issue_cycles(const Gpu *gpu, double arithmetic, double others) {
+    return overlap((arithmetic + others) / SCHEDULERS, arithmetic * gpu->warp / gpu->cores);
+}
+
+// The launch that adds up the parts of a split reduction.
+static void add_second_launch(const Gpu *gpu, const Form *form, int split, Cost *cost,
+                              StageCost *mine) {
+    if (split < 2)
+        return;
+    double bytes = 2.0 * split * form->points * sizeof(float);
+    mine->cycles += LAUNCH_CYCLES + MEMORY_LATENCY * ceil(split / 8.0 + 1) +
+                    bytes / (L2_BYTES_PER_CYCLE * gpu->multiprocessors);
+    cost->phases++;
+}
+
+// Tiled stages ------------------------------------------------------------------------------------
+
+// What one thread does for one slice.
+typedef struct {
+    double products, others; // instructions
+    double local;            // cycles of the block's memory, for its warp
+    double staged;           // registers
+    double bytes;            // that the whole block asks L2 for
+} Slice;
+
+static void add_operand(const Form *form, const Tiling *tiling, int side, Slice *slice) {
+    const Operand *operand = &form->operands[side];
+    double steps = (double)tiling->depth / tiling->team,
+           fetches = tiling_fetches(tiling, form, side);
+    int lanes = tiling_fetch_lanes(tiling, form, side), run = tiling_run(tiling, side);
+    double reads = steps * tiling->sums[side] / run,
+           stores = fetches * (operand->along_steps ? lanes : 1);
+    double addressing = index_always(operand->condition) ? 2 : lanes > 1 ? 8 : 16;
+    slice->others += reads + stores + fetches * (1 + addressing);
+    slice->local += reads * (run > 1 ? 2 : 1) + fetches * lanes * (operand->along_steps ? 1.5 : 1);
+    slice->staged += fetches * (lanes + (index_always(operand->condition) ? 1 : 3));
+    double contiguous =
+        sizeof(float) * (operand->along_steps ? tiling->depth : tiling->sides[side]);
+    double waste = fmax(32 / contiguous, 1); // memory comes in sectors
+    slice->bytes += waste * sizeof(float) * tiling->sides[side] * tiling->depth;
+}
+
+// An operand that L2 cannot keep is read again for each wave that passes over it.
+static double tiled_device_bytes(const Target *target, const Form *form, const double *blocks,
+                                 int sweep) {
+    int fast = sweep ? LEFT : RIGHT;
+    double swept = sizeof(float) * form->sides[fast] * form->step_count;
+    double passes = fmin(blocks[!fast], blocks[LEFT] * blocks[RIGHT] / target->gpu.multiprocessors);
+    return form->bytes + (2 * swept > (double)target->l2_bytes ? swept * fmax(passes - 1, 0) : 0);
+}
+
+static void cost_tiled(const Target *target, const Form *form, const int32_t *decided,
+                       StageCost *cost) {
+    const Gpu *gpu = &target->gpu;
+    Tiling tiling = gpu_tiling(form, decided);
+    double sums = tiling.sums[LEFT] * tiling.sums[RIGHT],
+           steps = (double)tiling.depth / tiling.team;
+    Slice slice = {.products = sums * steps, .others = 10};
+    double blocks[2], warps = warps_of(gpu, tiling.threads);
+    for (int side = LEFT; side <= RIGHT; side++) {
+        add_operand(form, &tiling, side, &slice);
+        blocks[side] = ceil(form->sides[side] / tiling.sides[side]);
+    }
+    slice.others += 4 * (steps / decided[DECIDE_UNROLL] - 1);
+    double slices = ceil(form->step_count / tiling.depth / decided[DECIDE_SPLIT]);
+    double products = form->points / fmax(form->sides[LEFT] * form->sides[RIGHT], 1);
+
+    double issue = issue_cycles(gpu, slice.products, slice.others);
+    double busy =
+        overlap(overlap(warps * issue, warps * slice.local), slice.bytes / L2_BYTES_PER_CYCLE);
+    // One warp cannot issue in every cycle: it waits for its own results.
+    double chain = fmax(busy, SCHEDULERS * issue * (ceil(warps / SCHEDULERS) + 0.4)) +
+                   BARRIER_LATENCY * (1 + steps / decided[DECIDE_UNROLL] / 2);
+    double alone = tiling.copies > 1 ? overlap(chain, MEMORY_LATENCY)
+                                     : chain + MEMORY_LATENCY + BARRIER_LATENCY;
+    double finish =
+        sums * (form->nest->operations + (form->nest->loads + 3) / tiling_run(&tiling, RIGHT) +
+                tiling.team - 1) +
+        80;
+    double ending = warps * finish / SCHEDULERS +
+                    sizeof(float) * tiling.sides[LEFT] * tiling.sides[RIGHT] / L2_BYTES_PER_CYCLE;
+
+    Launch launch = {
+        .blocks = products * blocks[LEFT] * blocks[RIGHT] * decided[DECIDE_SPLIT],
+        .threads = tiling.threads,
+        .registers =
+            BASE_REGISTERS + sums + 1.5 * (tiling.sums[LEFT] + tiling.sums[RIGHT]) + slice.staged,
+        .bytes = (double)tiling.bytes,
+        .busy = slices * busy + ending,
+        .alone = slices * alone + fmax(ending, 2 * finish) + 2 * MEMORY_LATENCY,
+    };
+    if (launch.registers >
+        0.8 * fmin(THREAD_REGISTERS, gpu->registers / launch.threads)) // may spill
+        launch.busy *= 4;
+    time_launch(gpu, &launch, tiled_device_bytes(target, form, blocks, decided[DECIDE_SWEEP]),
+                cost);
+
+    double mine = ceil(launch.blocks / gpu->multiprocessors);
+    cost->operations = mine * warps * slices * slice.products;
+    cost->loads = mine * warps * slices * slice.others;
+    cost->tiles = mine * warps;
+    cost->accumulators = sums;
+    cost->steps = slices * steps;
+    cost->recomputation = blocks[LEFT] * tiling.sides[LEFT] * blocks[RIGHT] * tiling.sides[RIGHT] /
+                          fmax(form->sides[LEFT] * form->sides[RIGHT], 1);
+    cost->l2_traffic = mine * slices * slice.bytes;
+    cost->compute_cycles = mine * warps * slices * issue;
+}
+
+// Direct stages -----------------------------------------------------------------------------------
+
+// The cache lines that one load of a warp touches.
+static double lines_touched(const Gpu *gpu, const Form *form, double team, double slots,
+                            double lanes, bool is_fused) {
+    bool team_is_contiguous = is_fused || form->nest->vectoring == VECTOR_REDUCTION;
+    double together =
+        form->nest->transposes ? 1 : fmin(team_is_contiguous ? team : slots, gpu->warp);
+    return gpu->warp / together * ceil(together * lanes * sizeof(float) / LINE_BYTES);
+}
+
+// Adds one stage's part to the launch of its phase, which has `rows` rows in all if it is fused.
+static void add_direct(const Gpu *gpu, const Form *form, const int32_t *decided,
+                       const int32_t *shape, double rows, Launch *launch, StageCost *cost) {
+    const Nest *nest = form->nest;
+    double team = fmax(shape[DECIDE_TEAM], 1), lanes = decided[DECIDE_WIDTH];
+    bool along_steps = form->vectoring == VECTOR_REDUCTION;
+    bool shares_steps =
+        nest->reduction.reduce && (!rows || form->row_axes == nest->stage->axes.count);
+    double points = along_steps ? 1 : lanes; // in a tile
+    for (int i = 0; i < nest->stage->axes.count; i++)
+        points *= nest->unrolled >> i & 1 ? (double)nest_extent(nest, i) : 1;
+    double split = fmax(decided[DECIDE_SPLIT], 1), unroll = fmax(decided[DECIDE_UNROLL], 1);
+    double tiles = rows && !shares_steps ? ceil(form->points / rows / points / team) : 1;
+    double trips = !nest->reduction.reduce ? 0
+                                           : ceil(form->step_count / (along_steps ? lanes : 1) /
+                                                  (shares_steps ? team * split : 1));
+    double addressing = nest->reduction.condition ? (unroll < trips || team > 1 ? 16 : 3) : 1;
+
+    double arithmetic = tiles * (trips * lanes * (nest->term_operations + 1) +
+                                 (nest->unrolled ? 1 : points) * nest->operations);
+    double loads = tiles * (trips * nest->term_loads + nest->loads + 1);
+    double others = loads + tiles * (trips * (addressing + 3 / unroll) + 25);
+    double rounds = shares_steps ? ceil(log2(team) / 3) : 0, warps = warps_of(gpu, launch->threads);
+    double lines = loads * lines_touched(gpu, form, team, shape[DECIDE_ROWS], lanes, rows);
+    double issue = issue_cycles(gpu, arithmetic, others + 12 * rounds);
+    double waits = tiles * (ceil(trips / unroll) + (nest->loads > 0));
+
+    launch->blocks = split * ceil((rows ? rows : form->points / points) / shape[DECIDE_ROWS]);
+    launch->registers = fmax(launch->registers, BASE_REGISTERS + 2 * points +
+                                                    fmin(unroll, 8) * lanes * nest->term_loads);
+    launch->busy += warps * overlap(issue, 2 * lines);
+    launch->alone += 3 * SCHEDULERS * issue +
+                     waits * (nest->reads.count && rows ? CACHE_LATENCY : MEMORY_LATENCY) +
+                     (2 * rounds + (rows > 0)) * BARRIER_LATENCY;
+
+    double mine = ceil(launch->blocks / gpu->multiprocessors) * warps;
+    *cost = (StageCost){.operations = mine * arithmetic,
+                        .loads = mine * loads,
+                        .tiles = mine * tiles,
+                        .accumulators = points,
+                        .steps = trips,
+                        .recomputation = 1,
+                        .l2_traffic = mine * lines * LINE_BYTES,
+                        .compute_cycles = mine * issue};
+}
+
+// The stages of a fused phase share its time by their instructions.
+static void cost_direct(const Gpu *gpu, const Form *forms, const Schedule *schedule, int first,
+                        int last, StageCost *costs) {
+    const int32_t *shape = schedule->stages[last];
+    Launch launch = {.threads = shape[DECIDE_ROWS] * fmax(shape[DECIDE_TEAM], 1), .busy = 20};
+    double rows = first < last ? forms[last].rows : 0, bytes = 0, instructions = 0;
+    for (int i = first; i <= last; i++) {
+        add_direct(gpu, &forms[i], schedule->stages[i], shape, rows, &launch, &costs[i]);
+        bytes = fmax(bytes, forms[i].bytes);
+        instructions += costs[i].compute_cycles;
+    }
+    for (int i = first; i <= last; i++) {
+        time_launch(gpu, &launch, bytes, &costs[i]);
+        costs[i].cycles *= instructions > 0 ? costs[i].compute_cycles / instructions : 1;
+    }
+}
+
+Cost gpu_cost(const Space *space, const Schedule *schedule) {
+    const Algorithm *algorithm = space_algorithm(space, schedule->winograd);
+    const Gpu *gpu = &space->target->gpu;
+    Cost cost = {.stage_count = algorithm->nests.count};
+    for (int first = 0, last; first < cost.stage_count; first = last + 1) {
+        last = gpu_phase_end(schedule, first);
+        const Form *form = &algorithm->forms[last];
+        StageCost *mine = &cost.stages[last];
+        if (form->kind == FORM_TILED)
+            cost_tiled(space->target, form, schedule->stages[last], mine);
+        else if (form->kind == FORM_DIRECT)
+            cost_direct(gpu, algorithm->forms, schedule, first, last, cost.stages);
+        else
+            mine->cycles = LAUNCH_CYCLES + form->points * form->step_count * CACHE_LATENCY;
+        cost.phases++;
+        add_second_launch(gpu, form, schedule->stages[last][DECIDE_SPLIT], &cost, mine);
+    }
+    for (int i = 0; i < cost.stage_count; i++) {
+        cost.stages[i].weight_traffic = algorithm->nests.at[i].weight_bytes;
+        cost.cycles += cost.stages[i].cycles;
+    }
+    return cost;
+}

@@ -1,0 +1,17 @@
+// Random schedules of random tasks, built, run and compared with the evaluator.
+#pragma once
+
+#include "schedule/schedule.h"
+
+// What the schedules have had in them, so that the test cannot pass by trying too little.
+typedef struct {
+    int32_t least[DECISION_COUNT], most[DECISION_COUNT];
+    bool winograd[5];
+    bool ran[MAX_UKERNELS], ran_empty;
+} Coverage;
+
+long setting(const char *name, long otherwise); // a number from the environment
+
+// Tries every `kind_step`th kind of model. A target that does not run here is only compiled for.
+void run_batch(uint64_t seed, const Target *target, int first_kind, int kind_step, bool has_ranges,
+               Coverage *seen);
