@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from bench import agreement, catalog, lookups, report, speed, strategies, transfer
+from bench import agreement, catalog, lookups, report, sizes, speed, strategies, transfer
 from bench.catalog import Model
 from bench.dynamic import measure as dynamic
 from bench.dynamic import report as dynamic_report
@@ -46,6 +46,9 @@ def parse_arguments() -> argparse.Namespace:
 
     command("export", "Only export the models")
     command("agreement", "Compare outputs with ONNX Runtime's")
+    agreed = command("sizes", "The same for builds with ranges, at many sizes", takes_models=False)
+    agreed.add_argument("--only", nargs="+", choices=sizes.SUBJECTS, help="default: all")
+    agreed.add_argument("--quick", action="store_true", help="a few sizes of each")
     command("scaling", "Compile time against the number of nodes", takes_models=False)
     command("lookups", "Look-ups and donor choice among a million records")
     nodes = command("nodes", "Run ONNX's node suite through compiled code", takes_models=False)
@@ -145,6 +148,8 @@ def run(workspace: Workspace, arguments: argparse.Namespace) -> bool:
             return run_dynamic(workspace, arguments)
         case "agreement":
             return agreement.main(workspace, arguments.models or catalog.ALL)
+        case "sizes":
+            return sizes.main(workspace, arguments.only or [], arguments.quick)
         case "lookups":
             return lookups.main(workspace, arguments.models or [catalog.BY_NAME["efficientnet_b0"]])
         case "scaling":

@@ -169,7 +169,7 @@ void choose_layouts(Graph *graph) {
             map_visit(&layouts.pinned, (*stage)->initial);
     list_each (stage, graph->stages) {
         stage_rewrite(graph->pool, *stage, reorder_load, &layouts.orders);
-        if (!(*stage)->is_serial)
+        if (!(*stage)->is_serial && !(*stage)->output->is_cache)
             reorder_stage(&layouts, *stage);
     }
     arena_destroy(scratch);

@@ -115,8 +115,8 @@ static bool fuse_one(Fusion *fusion, Stage *reader) {
     list_each (input, inputs) {
         const Stage *producer = (*input)->definition;
         const StageList *readers = map_get(&fusion->readers, *input);
-        if (!producer || (*input)->data || producer->is_serial || readers->count != 1 ||
-            !indices_equal(&producer->axes, &producer->position))
+        if (!producer || (*input)->data || (*input)->is_cache || producer->is_serial ||
+            readers->count != 1 || !indices_equal(&producer->axes, &producer->position))
             continue;
         ExprList loads = find_loads(fusion->scratch, reader, *input);
         if (loads.count == 1 && should_fuse(fusion, reader, loads.at[0])) {

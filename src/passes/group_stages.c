@@ -74,7 +74,8 @@ static bool belongs(Arena *arena, const Stage *stage, const Stage *reader, const
 }
 
 static Group *group_to_join(const Map *groups, const Stage *stage, const StageList *readers) {
-    if (!readers || stage->output->whole || !indices_equal(&stage->axes, &stage->position))
+    if (!readers || stage->output->whole || stage->output->is_cache ||
+        !indices_equal(&stage->axes, &stage->position))
         return NULL;
     Group *group = map_get(groups, readers->at[0]);
     list_each (reader, *readers)

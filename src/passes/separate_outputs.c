@@ -1,10 +1,28 @@
 // Gives each output a stage of its own that copies it, so that from here on an output is a distinct
-// tensor that is computed at run time and that nothing reads. Fusion removes most of the copies.
+// tensor that is computed at run time and that nothing reads, unless it is a cache. Fusion removes
+// most of the copies.
 #include "passes/passes.h"
+
+// A decoder's keys or values: an input with more appended. Copying them once more would be a good
+// part of each step, so they are made where the caller wants them and are read from there.
+static bool extends_an_input(const Graph *graph, const Tensor *tensor) {
+    const Stage *stage = tensor->definition;
+    if (!stage || stage->is_serial || stage->body->kind != EXPR_GUARD)
+        return false;
+    const Expr *first = stage->body->args[0];
+    list_each (port, graph->inputs)
+        if (first->tensor == port->tensor && stage->body->args[1]->kind == EXPR_LOAD)
+            return true;
+    return false;
+}
 
 void separate_outputs(Graph *graph) {
     Pool *pool = graph->pool;
     list_each (port, graph->outputs) {
+        if (!port->tensor->is_cache && extends_an_input(graph, port->tensor)) {
+            port->tensor->is_cache = true;
+            continue;
+        }
         Indices axes = indices_axes(pool, "i", &port->tensor->shape);
         Stage *copy = stage_create(pool, port->name, &axes, expr_load(pool, port->tensor, &axes));
         const Stage *origin = port->tensor->definition;

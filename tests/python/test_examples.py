@@ -57,3 +57,34 @@ def test_embed_sentences(package, tmp_path):
     means = np.array([table[[words[word] for word in s.split()]].mean(0) for s in sentences])
     cosines = means @ means[0] / np.linalg.norm(means, axis=1) / np.linalg.norm(means[0])
     assert text.splitlines() == [f"{cosines[i]:6.3f}  {sentences[i]}" for i in np.argsort(-cosines)]
+
+
+def test_generate_text(package, tmp_path):
+    """The model's next token is the sum of all before it, modulo 7. The prompt takes two steps."""
+    tokenizer = Tokenizer(models.WordLevel({str(i): i for i in range(7)}, unk_token="0"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    nodes = [
+        make_node("Cast", ["input_ids"], ["new"], to=FLOAT),
+        make_node("Concat", ["past.0.key", "new"], ["present"], axis=1),
+        make_node("Cast", ["present"], ["tokens"], to=INT64),
+        make_node("Mul", ["tokens", "attention_mask"], ["counted"]),
+        make_node("ReduceSum", ["counted", "one"], ["sum"], keepdims=0),
+        make_node("Mod", ["sum", "seven"], ["next"]),
+        make_node("OneHot", ["next", "seven", "levels"], ["logits"]),
+    ]
+    inputs = [("input_ids", INT64, ["batch", "seq"]), ("attention_mask", INT64, ["batch", "total"])]
+    inputs += [("past.0.key", FLOAT, ["batch", "past"])]
+    outputs = [("logits", FLOAT, None), ("present", FLOAT, None)]
+    constants = {"one": np.array([1]), "seven": np.array(7), "levels": np.float32([0, 1])}
+    save(tmp_path / "model.onnx", nodes, inputs, outputs, constants)
+
+    tokens = np.random.default_rng(0).integers(7, size=70).tolist()
+    command = [sys.executable, ROOT / "examples" / "generate_text.py", "--folder", tmp_path]
+    command += ["--tokens", "5", " ".join(map(str, tokens))]
+    env = os.environ | {"PYTHONPATH": str(Path(package.__file__).parents[1])}
+    text = subprocess.check_output(command, env=env, text=True)
+    for _ in range(5):
+        tokens.append(sum(tokens) % 7)
+    assert tokens[-1] != 0, "the prompt is too dull to tell"
+    assert text.split() == [str(token) for token in tokens]
