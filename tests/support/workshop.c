@@ -9,6 +9,7 @@
 static void add_layer(Graph *graph, int number, int64_t width) {
     Pool *pool = graph->pool;
     Indices shape = indices_of_numbers(pool, (int64_t[]){width == 1 ? 1 : 48, width}, 2);
+    shape.at[0] = graph->dimensions.count ? graph->dimensions.at[0] : shape.at[0];
     Indices square = indices_of_numbers(pool, (int64_t[]){width, width}, 2);
     Tensor *x = graph_add_input(graph, arena_format(pool->arena, "x%d", number), TYPE_F32, &shape);
     Tensor *w = graph_add_constant(graph, "w", TYPE_F32, &square,
@@ -24,12 +25,11 @@ static void add_layer(Graph *graph, int number, int64_t width) {
                      graph_add_stage(graph, stage));
 }
 
-Workshop *workshop_create(const int64_t *widths, int count) {
-    Pool *pool = pool_create(NULL);
+static Workshop *create(Graph *graph, const Target *target, const int64_t *widths, int count) {
+    Pool *pool = graph->pool;
     Workshop *workshop = arena_new(pool->arena, Workshop);
     *workshop = (Workshop){.pool = pool, .arena = pool->arena, .platform = {&workshop->target, 2}};
-    assert_true(target_find("native", &workshop->target, &workshop->error));
-    Graph *graph = graph_create(pool);
+    workshop->target = *target;
     for (int i = 0; i < count; i++)
         add_layer(graph, i, widths[i]);
     assert_non_null(workshop->plan = plan_create(graph, &workshop->error));
@@ -40,6 +40,24 @@ Workshop *workshop_create(const int64_t *widths, int count) {
     assert_non_null(workshop->folder = folder_temporary(pool->arena, &workshop->error));
     workshop->database = path_join(pool->arena, workshop->folder, "a 100% odd? #1.db");
     return workshop;
+}
+
+Workshop *workshop_create(const int64_t *widths, int count) {
+    Target target;
+    assert_true(target_find("native", &target, &(Error){0}));
+    return create(graph_create(pool_create(NULL)), &target, widths, count);
+}
+
+Workshop *workshop_create_ranged(int64_t width, const char *name, int64_t max,
+                                 const Dimension *dimension) {
+    Target target;
+    assert_true(target_find("x86-64-v3", &target, &(Error){0}));
+    target.l1_bytes = 32 << 10;
+    target.l2_bytes = 1 << 20;
+    target.l3_bytes = 16 << 20;
+    Graph *graph = graph_create(pool_create(NULL));
+    graph_add_dimension(graph, name, 1, max, dimension->typical, dimension->typical_count);
+    return create(graph, &target, &width, 1);
 }
 
 Store *workshop_open(Workshop *workshop, StoreMode mode) {

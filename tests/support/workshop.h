@@ -23,6 +23,11 @@ typedef struct {
 // pool when done.
 Workshop *workshop_create(const int64_t *widths, int count);
 
+// One such layer whose rows are a dimension from 1 to `max`. It is for a made-up machine with 8
+// lanes, so that its schedules are the same everywhere.
+Workshop *workshop_create_ranged(int64_t width, const char *name, int64_t max,
+                                 const Dimension *dimension);
+
 Store *workshop_open(Workshop *workshop, StoreMode mode); // must succeed
 
 // Runs SQL on the database as another program would, and returns the last value that it gives.
