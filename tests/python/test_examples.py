@@ -79,12 +79,11 @@ def test_generate_text(package, tmp_path):
     constants = {"one": np.array([1]), "seven": np.array(7), "levels": np.float32([0, 1])}
     save(tmp_path / "model.onnx", nodes, inputs, outputs, constants)
 
-    tokens = np.random.default_rng(0).integers(7, size=70).tolist()
+    tokens = [*range(7)] * 10 + [3]
     command = [sys.executable, ROOT / "examples" / "generate_text.py", "--folder", tmp_path]
     command += ["--tokens", "5", " ".join(map(str, tokens))]
     env = os.environ | {"PYTHONPATH": str(Path(package.__file__).parents[1])}
     text = subprocess.check_output(command, env=env, text=True)
     for _ in range(5):
         tokens.append(sum(tokens) % 7)
-    assert tokens[-1] != 0, "the prompt is too dull to tell"
     assert text.split() == [str(token) for token in tokens]
