@@ -8,6 +8,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 option(KINTUNE_TESTS "Build the tests" ON)
+option(KINTUNE_MPI "Tune on clusters, if MPI is installed" ON)
 option(KINTUNE_WERROR "Treat warnings as errors" OFF)
 option(KINTUNE_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 option(KINTUNE_FUZZ "Link the fuzz targets with libFuzzer and the sanitizers; needs clang" OFF)
@@ -53,7 +54,7 @@ add_custom_command(
 
 # Everything behind the public header. Tests link it directly.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER core_sources EXCLUDE REGEX "/src/(api|cli)/[^/]*$")
+list(FILTER core_sources EXCLUDE REGEX "/src/((api|cli)/[^/]*|measure/crew/transport.c)$")
 file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.c)
 list(FILTER runtime_sources EXCLUDE REGEX "/worker[^/]*$") # a program of its own
 add_library(core STATIC ${core_sources} ${runtime_sources} embedded_files.c onnx_schema.pb-c.c)
@@ -67,6 +68,19 @@ add_library(library SHARED ${api_sources})
 set_target_properties(library PROPERTIES OUTPUT_NAME kintune)
 target_include_directories(library PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(library PRIVATE core)
+
+# The library loads this only in an MPI job, so it runs where MPI is not installed.
+if(KINTUNE_MPI)
+  find_package(MPI COMPONENTS C)
+endif()
+if(MPI_C_FOUND)
+  add_library(kintune-mpi MODULE src/measure/crew/transport.c)
+  target_include_directories(kintune-mpi PRIVATE src)
+  target_link_libraries(kintune-mpi PRIVATE MPI::MPI_C Threads::Threads)
+  set_target_properties(kintune-mpi PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  add_dependencies(library kintune-mpi)
+  list(APPEND modules kintune-mpi)
+endif()
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 add_executable(kintune ${cli_sources})

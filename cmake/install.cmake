@@ -1,7 +1,7 @@
 # What `cmake --install` gives. Nothing in it names the prefix, so the tree can be moved.
 
-if(SKBUILD) # a wheel: both go inside the Python package
-  install(TARGETS library kintune DESTINATION kintune)
+if(SKBUILD) # a wheel: all go inside the Python package
+  install(TARGETS library kintune ${modules} DESTINATION kintune)
   return()
 endif()
 
@@ -13,7 +13,7 @@ set_target_properties(library PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0 
 file(RELATIVE_PATH to_library ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_property(TARGET kintune APPEND PROPERTY INSTALL_RPATH "$ORIGIN/${to_library}")
 
-install(TARGETS kintune)
+install(TARGETS kintune ${modules} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 install(TARGETS library EXPORT kintune INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(FILES include/kintune.h TYPE INCLUDE)
 install(FILES README.md LICENSE TYPE DOC)

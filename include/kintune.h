@@ -70,6 +70,7 @@ void kintune_options_interrupt(kintune_options *options);
 // Each does what the command of its name does. `model` is an ONNX file, `folder` an output folder
 // and `path` either. Unless `report` is NULL it receives a report, or NULL, for the caller to free.
 // A model with unsupported nodes, and a mismatch in verify, give both a report and an error.
+// With the option "mpi" every rank calls kintune_tune, and only rank 0 gets a report.
 kintune_error *kintune_inspect(const char *model, const kintune_options *options,
                                kintune_report **report);
 kintune_error *kintune_compile(const char *model, const char *folder,

@@ -1,23 +1,48 @@
-// What the tuner and its worker process say to each other.
+// What the tuner and its worker process say to each other, over the worker's input and output.
 //
-// The worker knows nothing of tasks. It has one region of memory, a file of weights, and two slots
-// for kernels, and it runs those on the thread team that ships. It answers each request with a
-// KtReply. Both ends are little-endian and 64-bit, and no address crosses between them.
+// The worker knows nothing of tasks, and shares no file with the tuner. It has one region of
+// memory, a file of weights, and two slots for kernels, which it runs on the thread team that
+// ships. Both ends are little-endian and 64-bit, and no address crosses between them.
 //
-//     worker THREADS MEMORY_LIMIT FOLDER
+//     worker FOLDER [--remove]     FOLDER is for its files; --remove deletes the program itself
+//
+// It begins with KT_GREETING and a KtMachine. To save round trips only questions get a KtReply. A
+// request that fails gets one too, which is the last. The worker ends as soon as its input does.
 #pragma once
 
 #include <stdint.h>
 
+#define KT_GREETING "kintune worker\n"
+#define KT_IDENTITY_FILE "/proc/sys/kernel/random/boot_id"
+
+enum { KT_MAX_CORES = 1024 };
+
+typedef struct {
+    char identity[48]; // of the running operating system: the same for workers that share one
+    char cpu[64];      // spelled as a target's
+    int64_t caches[3]; // bytes of data at each level; 0 if it is not known
+    int64_t threads;   // by default
+
+    // 0 for a core that the worker may not use. Hardware threads of one core have the same number.
+    uint16_t cores[KT_MAX_CORES];
+} KtMachine;
+
 typedef enum {
+    KT_SET_UP,  // comes first; a KtSetup follows
     KT_RESERVE, // makes the region at least `size` bytes; its contents may be lost
     KT_FILL,    // sets `size` bytes at `offset` to `value`
     KT_NOISE,   // sets them to finite floats
     KT_WRITE,   // sets them to the bytes that follow the request
-    KT_READ,    // sends them after the reply
     KT_TOUCH,   // reads the whole weight file, as an inference would have
+    KT_LIBRARY, // makes the shared library of `size` bytes that follows number `value`
     KT_LOAD,    // puts a kernel into the slot `value`; a KtKernel of `size` bytes follows
-    KT_RUN,     // takes the samples that a KtSamples, which follows, asks for
+    KT_OPEN,    // puts a model there; a KtWhole of `size` bytes follows, and then its weight file
+
+    // The questions.
+    KT_WAIT,  // does nothing
+    KT_READ,  // sends `size` bytes at `offset` after the reply
+    KT_RUN,   // takes the samples that a KtSamples, which follows, asks for
+    KT_INFER, // takes one sample of the model in slot `value`, which is `size` inferences
 } KtCommand;
 
 typedef struct {
@@ -25,18 +50,31 @@ typedef struct {
     uint64_t offset, size;
 } KtRequest;
 
-#define KT_WEIGHT_FILE "weights" // in the folder
-
-enum { KT_SLOTS = 2, KT_MAX_PHASES = 32, KT_MAX_SAMPLES = 96 };
+enum {
+    KT_SLOTS = 2,
+    KT_MAX_PHASES = 32,
+    KT_LIBRARIES = 4 * KT_MAX_PHASES,
+    KT_MAX_SAMPLES = 96,
+    KT_DIMENSIONS = 16,
+};
 
 typedef struct {
     uint32_t has_failed;
-    uint32_t out_of_range; // RUN: a kernel found a bad index in its data
+    uint32_t out_of_range; // RUN, INFER: a kernel found a bad index in its data
     union {
-        double seconds[KT_MAX_SAMPLES]; // RUN: for one call
+        double seconds[KT_MAX_SAMPLES]; // RUN, INFER: for one call
         char reason[KT_MAX_SAMPLES * sizeof(double)];
     };
 } KtReply;
+
+typedef struct {
+    char target[32];
+    int32_t threads;
+    int16_t is_gpu, gpu; // its number, or -1 for the one that the environment names
+    uint64_t weight_bytes;       // of the weight file, which it makes up; 0 if it runs only models
+    uint64_t memory_limit;       // on what it takes from then on; 0 for none
+    uint8_t cores[KT_MAX_CORES]; // 1 for each that it must keep to; with none it stays free
+} KtSetup;
 
 typedef struct {
     uint64_t offset;     // in the region
@@ -45,8 +83,8 @@ typedef struct {
 
 // Where a phase's function is.
 typedef struct {
-    char library[48]; // a path from the folder, with a slash in it
-    char symbol[32];
+    uint32_t library;
+    char symbol[36];
 } KtRoutine;
 
 typedef struct {
@@ -60,4 +98,14 @@ typedef struct {
 typedef struct {
     uint32_t count, repeats;
     uint8_t slots[KT_MAX_SAMPLES];
+    int64_t dimensions[KT_DIMENSIONS];
 } KtSamples;
+
+// The library of an output folder.
+typedef struct {
+    char name[72];
+    uint32_t library, input_count, output_count, dimension_count;
+    int64_t dimensions[KT_DIMENSIONS];
+    uint64_t weight_bytes;
+    uint64_t ports[]; // offsets in the region: the inputs, then the outputs
+} KtWhole;

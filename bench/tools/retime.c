@@ -9,8 +9,8 @@
 #include "subject.h"
 
 #include "base/number.h"
-#include "measure/local.h"
 #include "measure/match.h"
+#include "measure/rig.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -168,19 +168,15 @@ static bool run(const Subject *subject, char **arguments, Tree *result, Error *e
     Arena *arena = arena_create();
     Retiming retiming = {subject, arena, .analytics = arena_array(arena, Analytic, subject->count),
                          .deadline = clock_now() + strtod(arguments[1], NULL)};
-    LocalSetup setup = {.pool = subject->pool,
-                        .plan = subject->plan,
-                        .spaces = subject->spaces,
-                        .target = &subject->target,
-                        .threads = subject->threads,
-                        .toolchain = subject->toolchain,
-                        .cutoff = {INFINITY}};
+    RigSetup setup = {subject->pool, subject->plan, subject->spaces, .cutoff = {INFINITY}};
     TrialList analytics = {0}, trials = {0};
     for (int i = 0; i < subject->count; i++)
         list_push(arena, &analytics,
                   (Trial){i, schedule_default(subject->spaces[i]), .is_baseline = true});
     bool is_done = read_trials(&retiming, arguments[0], &trials, error) &&
-                   (retiming.measurer = local_measurer(arena, &setup, error));
+                   (setup.crew = crew_hire(
+                        arena, &(CrewSetup){"native", .threads = subject->threads}, error)) &&
+                   (retiming.measurer = rig_create(arena, &setup));
     retiming.left = trials.count;
     is_done =
         is_done && time_all(&retiming, analytics, error) && time_all(&retiming, trials, error);

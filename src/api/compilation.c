@@ -53,6 +53,19 @@ void compilation_dump(const Compilation *work, const Blueprint *blueprint) {
     dump(work, DUMP_SOURCE, blueprint);
 }
 
+bool compilation_hire(Compilation *work, Error *error) {
+    const kintune_options *options = work->options;
+    CrewSetup setup = {.target = options->target,
+                       .compiler = options->compiler,
+                       .threads = options->threads,
+                       .devices = options->devices,
+                       .launchers = {options->launchers.at, options->launchers.count},
+                       .may_use_mpi = options->uses_mpi,
+                       .note = pass_note,
+                       .context = (void *)options};
+    return (work->crew = crew_hire(work->pool->arena, &setup, error));
+}
+
 bool compilation_import(Compilation *work, Error *error) {
     Arena *arena = work->pool->arena;
     if (file_is_folder(work->model))
@@ -72,14 +85,27 @@ bool compilation_import(Compilation *work, Error *error) {
     return true;
 }
 
-bool compilation_plan(Compilation *work, Error *error) {
+// A launcher leads to the machine whose records and caches count, even if nothing is measured.
+static bool find_platform(Compilation *work, Error *error) {
     const kintune_options *options = work->options;
-    work->threads = options->threads ? options->threads : kt_default_threads();
-    if (!target_find(options->target, &work->target, error) ||
-        !(work->plan = plan_create(work->graph, error)))
+    if (!work->crew && options->launchers.count && !compilation_hire(work, error))
         return false;
+    if (work->crew) {
+        work->target = work->crew->target;
+        work->threads = work->crew->threads;
+        return true;
+    }
+    if (!target_find(options->target, &work->target, error))
+        return false;
+    work->threads = options->threads ? options->threads : kt_default_threads();
     if (target_is_gpu(&work->target)) // one thread launches its kernels
         work->threads = 1;
+    return true;
+}
+
+bool compilation_plan(Compilation *work, Error *error) {
+    if (!find_platform(work, error) || !(work->plan = plan_create(work->graph, error)))
+        return false;
     dump(work, DUMP_TASKS, NULL);
     work->spaces = arena_array(work->pool->arena, Space *, work->plan->tasks.count);
     for (int i = 0; i < work->plan->tasks.count; i++) {

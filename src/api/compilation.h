@@ -3,6 +3,7 @@
 #pragma once
 
 #include "api/options.h"
+#include "measure/crew/crew.h"
 #include "package/package.h"
 
 typedef struct {
@@ -10,6 +11,9 @@ typedef struct {
     const kintune_options *options; // never NULL
     Pool *pool;                     // owns all that follows
     OnnxOptions import;             // a caller may add to it before the import
+
+    // From compilation_hire, or NULL.
+    Crew *crew;
 
     // From compilation_import.
     Graph *graph;
@@ -30,6 +34,10 @@ typedef struct {
 
 Compilation compilation_start(const char *model, const kintune_options *options); // may be NULL
 void compilation_finish(Compilation *work);
+
+// Finds the devices to measure on, which then decide the target's details and the threads. A job
+// that measures nothing need not call it. In an MPI job it returns to all ranks but 0 at the end.
+bool compilation_hire(Compilation *work, Error *error);
 
 bool compilation_import(Compilation *work, Error *error);
 bool compilation_plan(Compilation *work, Error *error);

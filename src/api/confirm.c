@@ -12,38 +12,27 @@ enum { FEWEST_PAIRS = 3, USUAL_PAIRS = 21, DECISIVE_LEAD = 9 };
 #define BLOCK_SECONDS 0.02 // a quicker model is repeated to fill a block
 #define PAUSE_SECONDS 2e-3 // longer than an idle team spins
 
-static double time_runs(const Confirmation *confirmation, Package *package, int runs) {
-    Error ignored; // an index out of range does not cut an inference short
-    double start = clock_now();
-    for (int i = 0; i < runs; i++)
-        package_run(package, confirmation->inputs, confirmation->outputs[1], NULL, &ignored);
-    return (clock_now() - start) / runs;
-}
-
 // A quick model keeps its weights in the caches from run to run, so it gets one run to load them.
-static double time_block(const Confirmation *confirmation, Package *package) {
+static bool time_block(const Confirmation *confirmation, Runner *runner, double *seconds,
+                       Error *error) {
     nanosleep(&(struct timespec){.tv_nsec = (long)(PAUSE_SECONDS * 1e9)}, NULL);
-    if (confirmation->seconds >= BLOCK_SECONDS)
-        return time_runs(confirmation, package, 1);
-    time_runs(confirmation, package, 1);
-    return time_runs(confirmation, package, (int)fmin(BLOCK_SECONDS / confirmation->seconds, 1000));
+    int runs = (int)fmin(BLOCK_SECONDS / confirmation->seconds, 1000);
+    return runner_time(runner, 1, seconds, error) &&
+           (!runs || runner_time(runner, runs, seconds, error));
 }
 
-Confirmation confirm_start(Arena *arena, Package *untuned) {
-    const PackageInfo *info = package_info(untuned);
-    Confirmation confirmation = {
-        .untuned = untuned,
-        .inputs = package_sample_inputs(arena, info, 1),
-        .outputs = {package_allocate_outputs(arena, info), package_allocate_outputs(arena, info)},
-    };
-    Error ignored;
+bool confirm_start(Runner *untuned, Confirmation *confirmation, Error *error) {
+    *confirmation = (Confirmation){untuned};
     double start = clock_now();
-    confirmation.accepts_inputs =
-        package_run(untuned, confirmation.inputs, confirmation.outputs[0], NULL, &ignored);
-    confirmation.seconds = clock_now() - start;
-    for (int i = 0; i < 3 && clock_now() - start < 0.3; i++)
-        confirmation.seconds = fmin(confirmation.seconds, time_block(&confirmation, untuned));
-    return confirmation;
+    if (!runner_compute(untuned, &confirmation->outputs, &confirmation->seconds, error))
+        return false;
+    for (int i = 0; i < 3 && clock_now() - start < 0.3; i++) {
+        double seconds;
+        if (!time_block(confirmation, untuned, &seconds, error))
+            return false;
+        confirmation->seconds = fmin(confirmation->seconds, seconds);
+    }
+    return true;
 }
 
 double confirm_seconds(const Confirmation *confirmation, double budget) {
@@ -73,33 +62,37 @@ static bool ports_agree(const PackagePort *port, const void *untuned, const void
     return true;
 }
 
-bool confirm_outputs(const Confirmation *confirmation, Package *tuned, Error *error) {
-    if (!package_run(tuned, confirmation->inputs, confirmation->outputs[1], NULL, error))
-        return !confirmation->accepts_inputs;
-    const PackageInfo *info = package_info(tuned);
+bool confirm_outputs(const Confirmation *confirmation, Runner *tuned, bool *agree, Error *error) {
+    void **outputs;
+    double seconds;
+    if (!runner_compute(tuned, &outputs, &seconds, error))
+        return false;
+    *agree = !outputs == !confirmation->outputs ||
+             fail(error, "only one of them finds an index out of range");
+    const PackageInfo *info = runner_info(tuned);
     // Integer outputs are left out: the least rounding error can change a label or an order.
-    for (int i = 0; i < info->outputs.count; i++)
-        if (type_is_float(info->outputs.at[i].type) &&
-            !ports_agree(&info->outputs.at[i], confirmation->outputs[0][i],
-                         confirmation->outputs[1][i], error))
-            return false;
+    for (int i = 0; *agree && outputs && confirmation->outputs && i < info->outputs.count; i++)
+        *agree = !type_is_float(info->outputs.at[i].type) ||
+                 ports_agree(&info->outputs.at[i], confirmation->outputs[i], outputs[i], error);
     return true;
 }
 
-Verdict confirm_race(const Confirmation *confirmation, Package *tuned, double seconds) {
+bool confirm_race(const Confirmation *confirmation, Runner *tuned, double seconds, Verdict *verdict,
+                  Error *error) {
     TimedPair pairs[MAX_PAIRS];
     int count = 0;
     Score score;
-    double end = clock_now() + seconds;
+    Runner *untuned = confirmation->untuned;
+    double end = clock_now() + seconds + runner_reload_seconds(untuned);
     do {
         TimedPair *pair = &pairs[count++];
-        if (count % 2)
-            pair->reference = time_block(confirmation, confirmation->untuned);
-        pair->candidate = time_block(confirmation, tuned);
-        if (!(count % 2))
-            pair->reference = time_block(confirmation, confirmation->untuned);
+        if ((count % 2 && !time_block(confirmation, untuned, &pair->reference, error)) ||
+            !time_block(confirmation, tuned, &pair->candidate, error) ||
+            (!(count % 2) && !time_block(confirmation, untuned, &pair->reference, error)))
+            return false;
         score = match_score(pairs, count);
     } while (count < FEWEST_PAIRS || (count < MAX_PAIRS && clock_now() < end &&
                                       abs(2 * score.wins - count) < DECISIVE_LEAD));
-    return (Verdict){score.reference, score.reference * score.ratio, score.ratio < 1};
+    *verdict = (Verdict){score.reference, score.reference * score.ratio, score.ratio < 1};
+    return true;
 }

@@ -1,11 +1,13 @@
 // The steps of tuning that measure kernels, from the cheapest to the costliest.
 #include "api/tuning.h"
-#include "measure/local.h"
+#include "measure/rig.h"
 #include "package/probes.h"
 
 // Without it the search only spends its time a little worse, so a failure is no error.
 static Roofline measure_roofline(const Tuning *tuning) {
-    const Tree *manifest = package_info(tuning->untuned.package)->manifest;
+    if (tuning->work.crew->is_away)
+        return (Roofline){0};
+    const Tree *manifest = runner_info(tuning->untuned.runner)->manifest;
     size_t bytes = (size_t)tree_integer(tree_get(manifest, "hot_weight_bytes"));
     Arena *arena = arena_create();
     Error ignored;
@@ -32,18 +34,15 @@ static bool climb(Tuning *tuning, Measurer *measurer, Error *error) {
 
 bool tuning_climb(Tuning *tuning, double deadline, Error *error) {
     const Compilation *work = &tuning->work;
-    LocalSetup setup = {.pool = work->pool,
-                        .plan = work->plan,
-                        .spaces = work->spaces,
-                        .target = &work->target,
-                        .threads = work->threads,
-                        .toolchain = tuning->toolchain,
-                        .cutoff = {deadline, &tuning->options->is_interrupted}};
+    RigSetup setup = {.pool = work->pool,
+                      .plan = work->plan,
+                      .spaces = work->spaces,
+                      .crew = work->crew,
+                      .cutoff = {deadline, &tuning->options->is_interrupted}};
     if (cutoff_seconds_left(setup.cutoff) <= 0)
         return true;
     Arena *arena = arena_create();
-    Measurer *measurer = local_measurer(arena, &setup, error);
-    bool has_run = measurer && climb(tuning, measurer, error);
+    bool has_run = climb(tuning, rig_create(arena, &setup), error);
     arena_destroy(arena);
     return has_run;
 }

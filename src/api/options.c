@@ -1,6 +1,7 @@
 #include "api/options.h"
 
 #include "api/result.h"
+#include "base/process.h"
 #include "package/package.h"
 #include "runtime/system.h"
 
@@ -224,6 +225,28 @@ static bool set_compiler(kintune_options *options, const char *value, Error *err
     return true;
 }
 
+static bool set_devices(kintune_options *options, const char *value, Error *error) {
+    DeviceChoice choice;
+    if (!devices_parse(options->arena, value, &choice, error))
+        return false;
+    options->devices = choice;
+    return true;
+}
+
+static bool set_launcher(kintune_options *options, const char *value, Error *error) {
+    if (!words_split(options->arena, value).count)
+        return fail(error, "expected a command such as 'ssh board'");
+    list_push(options->arena, &options->launchers, value);
+    return true;
+}
+
+static bool set_mpi(kintune_options *options, const char *value, Error *error) {
+    if (strcmp(value, "on") != 0 && strcmp(value, "off") != 0)
+        return fail(error, "expected on or off");
+    options->uses_mpi = strcmp(value, "on") == 0;
+    return true;
+}
+
 static bool set_name(kintune_options *options, const char *value, Error *error) {
     if (!package_check_name(value, error))
         return false;
@@ -374,6 +397,7 @@ static const struct {
     {"const", set_constant},
     {"data", set_data},
     {"db", set_database},
+    {"devices", set_devices},
     {"dim", set_dimension},
     {"donor", set_donor},
     {"dump", set_dump},
@@ -381,7 +405,9 @@ static const struct {
     {"foresee", set_foresee},
     {"inputs", set_inputs},
     {"latency", set_latency},
+    {"launcher", set_launcher},
     {"model", set_model},
+    {"mpi", set_mpi},
     {"name", set_name},
     {"report", set_report},
     {"schedule", set_schedule},

@@ -4,6 +4,7 @@
 #include "base/tree.h"
 #include "formats/onnx.h"
 #include "kintune.h"
+#include "measure/crew/devices.h"
 #include "search/method.h"
 
 #include <stdatomic.h>
@@ -39,6 +40,9 @@ struct kintune_options {
     double seconds; // --time; 0 when it was not given
     int64_t trials; // 0 when it was not given
     uint64_t seed;
+    DeviceChoice devices;
+    List(const char *) launchers;
+    bool uses_mpi;
     Method method;
     enum { TRANSFER_AUTO, TRANSFER_ONLY, TRANSFER_OFF } transfer;
     const char *donor;  // NULL: the default

@@ -65,6 +65,8 @@ double tuning_report_seconds(const Tuning *tuning) {
 
 // With options of its own, so that an interrupted run has its profile too. May return NULL.
 static Tree *profile(const Tuning *tuning) {
+    if (tuning->work.crew->is_away) // this process is no judge of the build
+        return NULL;
     kintune_options *options = kintune_options_create();
     Error never;
     options_set(options, "time", PROFILE_TIME, &never);
@@ -86,7 +88,7 @@ static Tree *describe_run(const Tuning *tuning, Tree *result) {
     tuning_show(tuning, "profiling for the report");
     Tree *run = tree_create(), *profiled = profile(tuning);
     tree_put_string(run, "kintune", KINTUNE_VERSION);
-    tree_put_string(run, "compiler", tuning->toolchain->identity);
+    tree_put_string(run, "compiler", tuning->archive.compiler);
     tree_put_copy(run, "result", result);
     history_describe(tuning->history, tuning_seconds(tuning), tuning->search,
                      tree_get(profiled, "kernels"), run);

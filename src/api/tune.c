@@ -31,18 +31,9 @@ static bool prepare(Tuning *tuning, Error *error) {
         return false;
     if (target_is_gpu(&work->target))
         return fail(error, "GPU targets cannot be tuned yet; use compile");
-    if (!work->target.runs_here)
-        return fail(error, "this machine cannot run %s code, so it cannot tune it; use compile",
-                    work->target.isa->name);
-    tuning->toolchain = toolchain_for(tuning->arena, options->compiler, &work->target, error);
-    if (!tuning->toolchain)
-        return false;
-    if (work->threads > tuning->toolchain->jobs)
-        options_note(options, "timing %d threads on %d cores says little about a larger machine",
-                     work->threads, tuning->toolchain->jobs);
     tuning->archive = (Archive){store_open(tuning->arena, options->database, STORE_WRITE, error),
                                 {&work->target, work->threads},
-                                tuning->toolchain->identity};
+                                work->crew->forge.toolchain->identity};
     if (!tuning->archive.store)
         return false;
     tuning->history =
@@ -63,8 +54,9 @@ static bool prepare(Tuning *tuning, Error *error) {
 static bool build(Tuning *tuning, Version *version, Error *error) {
     Blueprint blueprint = compilation_blueprint(&tuning->work, version->schedules);
     return (version->draft = draft_build(&blueprint, tuning->folder, error)) &&
-           (version->package =
-                package_load(draft_folder(version->draft), tuning->work.threads, error));
+           (version->runner =
+                runner_create(tuning->work.crew, &blueprint, draft_folder(version->draft),
+                              version == &tuning->tuned, error));
 }
 
 static bool build_and_search(Tuning *tuning, Error *error) {
@@ -78,14 +70,18 @@ static bool build_and_search(Tuning *tuning, Error *error) {
     if (!build(tuning, &tuning->untuned, error))
         return false;
     double build_seconds = clock_now() - start;
-    tuning->confirmation = confirm_start(tuning->arena, tuning->untuned.package);
+    if (!confirm_start(tuning->untuned.runner, &tuning->confirmation, error))
+        return false;
 
     double deadline = tuning->started + tuning->budget - BUILD_MARGIN * build_seconds -
+                      runner_reload_seconds(tuning->untuned.runner) -
                       confirm_seconds(&tuning->confirmation, tuning->budget) -
                       tuning_report_seconds(tuning);
     history_begin(tuning->history, tuning_seconds(tuning), STEP_SEARCH);
+    start = clock_now();
     if (!tuning_climb(tuning, deadline, error))
         return false;
+    tuning->search_seconds = clock_now() - start;
     if (!search_standing(tuning->search).trials && search_ending(tuning->search) == END_BUDGET &&
         deadline - clock_now() < build_seconds && !options_are_interrupted(tuning->options))
         options_note(tuning->options,
@@ -107,14 +103,16 @@ static bool judge(Tuning *tuning, Error *error) {
         return false;
 
     tuning_show(tuning, "timing tuned against untuned");
-    Error difference;
-    if (confirm_outputs(confirmation, tuning->tuned.package, &difference))
-        tuning->verdict = confirm_race(confirmation, tuning->tuned.package,
-                                       confirm_seconds(confirmation, tuning->budget));
-    else
+    bool agree;
+    if (!confirm_outputs(confirmation, tuning->tuned.runner, &agree, error))
+        return false;
+    if (!agree)
         options_note(tuning->options,
                      "the tuned model differs from the untuned one, which is kept: %s",
-                     difference.message);
+                     error->message);
+    else if (!confirm_race(confirmation, tuning->tuned.runner,
+                           confirm_seconds(confirmation, tuning->budget), &tuning->verdict, error))
+        return false;
     return store_add_verdict(tuning->archive.store, tuning->archive.platform, tuning->work.plan,
                              tuning->verdict, error);
 }
@@ -147,12 +145,14 @@ static Tree *describe(const Tuning *tuning) {
                         ? "transfer"
                         : endings[search_ending(tuning->search)]);
     tree_put_number(report, "training_seconds", standing.training_seconds);
+    tree_put_number(report, "search_seconds", tuning->search_seconds);
+    tuning_describe_devices(tuning, report);
     tree_put_bool(report, "interrupted", options_are_interrupted(tuning->options));
     return report;
 }
 
 static void release(const Version *version) {
-    package_destroy(version->package);
+    runner_destroy(version->runner);
     draft_destroy(version->draft);
 }
 
@@ -164,9 +164,12 @@ kintune_error *kintune_tune(const char *model, const char *folder, const kintune
     tuning.budget = budget_of(tuning.options);
 
     Error error;
-    bool is_done = prepare(&tuning, &error) && build_and_search(&tuning, &error) &&
-                   judge(&tuning, &error) && ship(&tuning, &error);
-    Tree *tree = is_done ? describe(&tuning) : NULL;
+    bool is_done = compilation_hire(&tuning.work, &error);
+    bool leads = is_done && !tuning.work.crew->has_served;
+    if (leads)
+        is_done = prepare(&tuning, &error) && build_and_search(&tuning, &error) &&
+                  judge(&tuning, &error) && ship(&tuning, &error);
+    Tree *tree = is_done && leads ? describe(&tuning) : NULL;
     release(&tuning.tuned);
     release(&tuning.untuned);
     if (tree && !(is_done = tuning_write_report(&tuning, tree, &error))) {

@@ -4,14 +4,13 @@
 #include "api/compilation.h"
 #include "api/confirm.h"
 #include "base/clock.h"
-#include "measure/toolchain.h"
 #include "report/history.h"
 #include "search/transfer.h"
 
 typedef struct {
     Schedule *schedules;
     Draft *draft;
-    Package *package;
+    Runner *runner;
 } Version;
 
 typedef struct {
@@ -21,12 +20,13 @@ typedef struct {
     Arena *arena;
     double started, budget; // the budget may be infinite
 
-    Toolchain *toolchain;
     Archive archive;
     Search *search;
     Transfer *transfer; // NULL if there is to be none
     History *history;
     int failure_notes;
+
+    double search_seconds;
 
     Version untuned, tuned;
     Confirmation confirmation;
@@ -44,6 +44,9 @@ bool tuning_climb(Tuning *tuning, double deadline, Error *error);
 bool tuning_open_transfer(Tuning *tuning, Error *error);
 bool tuning_transfer(Tuning *tuning, Measurer *measurer, Error *error);
 void tuning_describe_transfer(const Tuning *tuning, Tree *report);
+
+// devices.c: the part of the result about them. It also tells the user of any that had trouble.
+void tuning_describe_devices(const Tuning *tuning, Tree *report);
 
 // progress.c: what the user is told meanwhile.
 void tuning_show(const Tuning *tuning, const char *activity);

@@ -11,11 +11,13 @@
 #include <signal.h>
 #include <spawn.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { OUTPUT_LIMIT = 64 << 10, POLL_MILLISECONDS = 50, GRACE_MILLISECONDS = 200 };
+enum { OUTPUT_LIMIT = 64 << 10, COMPLAINT_LIMIT = 400 };
+enum { POLL_MILLISECONDS = 50, GRACE_MILLISECONDS = 200 };
 
 void words_add_all(Arena *arena, Words *words, const char *const *more) {
     for (; *more; more++)
@@ -88,9 +90,11 @@ static int spawn(pid_t *id, const Words *command, const int streams[3]) {
 // SIGPIPE.
 static bool start(Process *process, const Words *command, bool converses, Error *error) {
     int ends[2];
+    process->complaints = converses ? memfd_create("complaints", MFD_CLOEXEC) : -1;
     int code = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) ? errno : 0;
     if (!code) {
-        int streams[] = {converses ? ends[1] : -1, ends[1], converses ? -1 : ends[1]};
+        int streams[] = {converses ? ends[1] : -1, ends[1],
+                         converses ? process->complaints : ends[1]};
         code = spawn(&process->id, command, streams);
         close(ends[1]);
         process->channel = ends[0];
@@ -98,6 +102,8 @@ static bool start(Process *process, const Words *command, bool converses, Error 
             return true;
         close(ends[0]);
     }
+    if (process->complaints >= 0)
+        close(process->complaints);
     *process = (Process){0};
     return fail(error, "cannot run %s: %s", command->at[0], strerror(code));
 }
@@ -153,10 +159,28 @@ static bool finish(Process *process, Error *ending) {
     return WEXITSTATUS(status) == 0;
 }
 
+static void add_last_complaints(int file, Error *ending) {
+    char text[COMPLAINT_LIMIT];
+    off_t size = lseek(file, 0, SEEK_END);
+    ssize_t got =
+        pread(file, text, sizeof text, size > COMPLAINT_LIMIT ? size - COMPLAINT_LIMIT : 0);
+    while (got > 0 && isspace((unsigned char)text[got - 1]))
+        got--;
+    if (got > 0)
+        error_set(ending, "%s: %.*s", ending->message, (int)got, text);
+}
+
 void process_stop(Process *process, Error *ending) {
+    if (!process->id)
+        return;
     Error unused;
-    if (process->id)
-        finish(process, ending ? ending : &unused);
+    int complaints = process->complaints;
+    finish(process, ending ? ending : &unused);
+    if (complaints < 0)
+        return;
+    if (ending)
+        add_last_complaints(complaints, ending);
+    close(complaints);
 }
 
 typedef struct {

@@ -34,11 +34,12 @@ typedef struct {
 // Runs the jobs in order, `at_once` at a time, and says whether all succeeded.
 bool process_run(Arena *arena, Job *jobs, int count, int at_once);
 
-// A child to converse with through its standard input and output. Its standard error is discarded.
+// A child to converse with through its standard input and output.
 // It must exit when its input ends, because that is all it learns if Kintune is killed.
 typedef struct {
     pid_t id; // 0 when it is not running
     int channel;
+    int complaints; // a file in memory with its standard error, or -1
 } Process;
 
 typedef enum { PROCESS_ANSWERED, PROCESS_SILENT, PROCESS_ENDED } ProcessState;
@@ -50,5 +51,6 @@ bool process_send(const Process *process, const void *bytes,
 // Waits up to `seconds` for an answer to begin, and then reads all `size` bytes of it.
 ProcessState process_receive(const Process *process, void *bytes, size_t size, double seconds);
 
-// Kills it if it still runs. `ending`, unless NULL, receives how it ended.
+// Kills it if it still runs. `ending`, unless NULL, receives how it ended, and the end of its
+// standard error.
 void process_stop(Process *process, Error *ending);

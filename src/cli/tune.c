@@ -18,7 +18,10 @@ static const char *check(const Arguments *arguments) {
                                                                 : NULL;
 }
 
+// The library joins an MPI job only if asked, since its caller's other processes may never call it.
 static kintune_error *run(const Arguments *arguments, kintune_report **report) {
+    if (!arguments_have(arguments, "mpi"))
+        kintune_error_free(kintune_options_set(arguments->options, "mpi", "on"));
     return kintune_tune(arguments->path, arguments_value(arguments, "output"), arguments->options,
                         report);
 }
@@ -59,6 +62,9 @@ static void print(const kintune_report *report) {
            number_of(report, "interrupted") == 1 ? "Interrupted: tuned" : "Tuned",
            phrase_of_count(number_of(report, "tasks"), "task").text, number_of(report, "seconds"),
            phrase_of_count(number_of(report, "trials"), "trial").text);
+    int devices = kintune_report_count(kintune_report_get(report, "devices"));
+    if (devices > 1)
+        printf(" on %d devices", devices);
     if (number_of(report, "failed") > 0)
         printf(", of which %.0f failed", number_of(report, "failed"));
     if (number_of(report, "stored") > 0)
@@ -83,11 +89,11 @@ const Command tune_command = {
     .summary = "search for faster kernels within a budget, then build",
     .usage = "MODEL -o DIR [OPTIONS]",
     .description =
-        "Times candidate kernels on this machine and builds the best. Every measurement is "
+        "Times candidate kernels and builds the best. Every measurement is "
         "stored,\n"
         "so the same command carries on where it stopped. Ctrl-C builds the best so far.\n",
     .options = "output time trials latency strategy families foresee transfer donor seed "
-               "report " IMPORT_OPTIONS " " BUILD_OPTIONS " name dump json",
+               "devices launcher mpi report " IMPORT_OPTIONS " " BUILD_OPTIONS " name dump json",
     .check = check,
     .run = run,
     .print = print,

@@ -1,7 +1,5 @@
 #include "measure/batch.h"
 
-#include "base/embedded.h"
-#include "base/file.h"
 #include "base/number.h"
 #include "emit/emit.h"
 
@@ -9,10 +7,11 @@
 #include <stdlib.h>
 
 #define SECONDS_PER_PHASE 20.0 // a hundred times the usual
-#define BATCH_FOLDER "batch-%d"
 
 // Source size is a rough guide to compile time, so a core that finishes early needs more to take.
 enum { UNITS_PER_JOB = 3 };
+
+enum { STOCK_BYTES = 64 << 20 }; // some thousands of phases
 
 // Defines the function `name`_0.
 static Text source_of(Arena *arena, const Kernel *kernel, int phase, const char *name) {
@@ -40,16 +39,66 @@ Candidate candidate_create(Arena *arena, const Kernel *kernel) {
 
 bool candidate_is_built(const Candidate *candidate) {
     for (int i = 0; i < candidate->kernel->phases.count; i++)
-        if (!*candidate->routines[i].place.library)
+        if (!candidate->routines[i].library)
             return false;
     return true;
 }
 
-bool batch_write_headers(Arena *arena, const char *folder, Error *error) {
-    for (const char *const *name = emit_headers; *name; name++)
-        if (!file_write_text(path_join(arena, folder, *name), embedded_text(*name), error))
-            return false;
-    return true;
+void candidate_keep(const Candidate *candidate, int change) {
+    for (int i = 0; i < candidate->kernel->phases.count; i++)
+        candidate->routines[i].library->keepers += change;
+}
+
+typedef struct {
+    Library library;
+    Arena *arena; // of its bytes
+} Shelved;
+
+struct Stock {
+    Arena *arena;
+    Map routines;            // by their hashes
+    List(Shelved *) shelved; // oldest first
+    size_t bytes;
+    int libraries, functions; // so far
+};
+
+static void stock_release(void *object) {
+    Stock *stock = object;
+    list_each (shelved, stock->shelved)
+        arena_destroy((*shelved)->arena);
+}
+
+Stock *stock_create(Arena *arena) {
+    Stock *stock = arena_new(arena, Stock);
+    *stock = (Stock){arena, .routines = {.arena = arena}};
+    arena_defer(arena, stock_release, stock);
+    return stock;
+}
+
+static Library *stock_add(Stock *stock, const Casting *casting) {
+    Shelved *shelved = arena_new(stock->arena, Shelved);
+    shelved->arena = arena_create();
+    shelved->library =
+        (Library){(uint64_t)++stock->libraries,
+                  arena_copy(shelved->arena, casting->bytes, casting->size), casting->size};
+    stock->bytes += casting->size;
+    list_push(stock->arena, &stock->shelved, shelved);
+    return &shelved->library;
+}
+
+static void stock_trim(Stock *stock) {
+    int kept = 0;
+    list_each (each, stock->shelved) {
+        Shelved *shelved = *each;
+        if (stock->bytes <= STOCK_BYTES || shelved->library.keepers) {
+            stock->shelved.at[kept++] = shelved;
+            continue;
+        }
+        stock->bytes -= shelved->library.size;
+        shelved->library.bytes = NULL;
+        arena_destroy(shelved->arena);
+    }
+    stock->shelved.count = kept;
 }
 
 // One phase to compile, for every candidate that has it.
@@ -63,22 +112,21 @@ typedef struct {
 typedef struct {
     List(Piece *) pieces;
     size_t bytes;
-    const char *library; // from the batch's folder
 } Unit;
 
 typedef List(Unit) UnitList;
 
 struct Batch {
     Arena *arena;
-    const char *folder;
-    int number, files;
+    Stock *stock;
     List(Candidate *) candidates;
     List(Piece *) pieces;
     Map pieces_by_hash;
 };
 
-Batch *batch_create(Arena *arena, const char *folder, int number) {
-    Batch batch = {arena, folder, number, .pieces_by_hash = {.arena = arena}};
+Batch *batch_create(Arena *arena, Stock *stock) {
+    stock_trim(stock);
+    Batch batch = {arena, stock, .pieces_by_hash = {.arena = arena}};
     return arena_copy(arena, &batch, sizeof batch);
 }
 
@@ -86,21 +134,20 @@ static Piece *piece_for(const Batch *batch, const Routine *routine) {
     return map_find(&batch->pieces_by_hash, &routine->hash, sizeof routine->hash);
 }
 
-void batch_add(Batch *batch, Candidate *candidate, const Candidate *earlier, const char *stem,
-               int *serial) {
+void batch_add(Batch *batch, Candidate *candidate, const char *stem) {
     list_push(batch->arena, &batch->candidates, candidate);
     for (int i = 0; i < candidate->kernel->phases.count; i++) {
         Routine *routine = &candidate->routines[i];
-        for (int j = 0; earlier && j < earlier->kernel->phases.count; j++)
-            if (earlier->routines[j].hash == routine->hash)
-                *routine = earlier->routines[j];
-        if (*routine->place.library || piece_for(batch, routine))
+        const Routine *known =
+            map_find(&batch->stock->routines, &routine->hash, sizeof routine->hash);
+        if (known && known->library->bytes)
+            *routine = *known;
+        if (routine->library || piece_for(batch, routine))
             continue;
-        const char *name = arena_format(batch->arena, "%s%d", stem, (*serial)++);
+        const char *name = arena_format(batch->arena, "%s%d", stem, batch->stock->functions++);
         Piece *piece = arena_new(batch->arena, Piece);
-        *piece = (Piece){.routine = {.hash = routine->hash, .batch = batch->number},
-                         .source = source_of(batch->arena, candidate->kernel, i, name)};
-        snprintf(piece->routine.place.symbol, sizeof piece->routine.place.symbol, "%s_0", name);
+        *piece = (Piece){*routine, source_of(batch->arena, candidate->kernel, i, name)};
+        snprintf(piece->routine.symbol, sizeof piece->routine.symbol, "%s_0", name);
         list_push(batch->arena, &batch->pieces, piece);
         map_insert(&batch->pieces_by_hash, &routine->hash, sizeof routine->hash, piece);
     }
@@ -130,38 +177,26 @@ static UnitList share_out(Batch *batch, int jobs) {
     return units;
 }
 
-static bool prepare(Batch *batch, Unit *unit, Build *build, Error *error) {
-    Arena *arena = batch->arena;
-    const InstructionSet *isa = batch->candidates.at[0]->kernel->isa;
-    Text source = {.arena = arena};
-    emit_prelude(&source, isa);
+static Casting casting_of(const Batch *batch, const Unit *unit) {
+    Text source = {.arena = batch->arena};
+    emit_prelude(&source, batch->candidates.at[0]->kernel->isa);
     list_each (piece, unit->pieces)
         text_add(&source, text_string(&(*piece)->source));
-
-    const char *stem =
-        arena_format(arena, BATCH_FOLDER "/candidates-%d", batch->number, batch->files++);
-    const char *path = arena_format(arena, "%s/%s.c", batch->folder, stem);
-    unit->library = arena_format(arena, "%s.so", stem);
-    *build = (Build){.kind = BUILD_LIBRARY,
-                     .output = path_join(arena, batch->folder, unit->library),
-                     .time_limit = SECONDS_PER_PHASE * unit->pieces.count};
-    words_add_all(arena, &build->flags, isa->flags);
-    words_add_all(arena, &build->flags, emit_flags);
-    words_add_all(arena, &build->flags, (const char *[]){"-I", batch->folder, NULL});
-    words_add_all(arena, &build->inputs, (const char *[]){path, "-lm", NULL});
-    return folder_make(path_folder(arena, path), error) &&
-           file_write_text(path, text_string(&source), error);
+    return (Casting){text_string(&source), SECONDS_PER_PHASE * unit->pieces.count};
 }
 
 // A unit that fails may hold good pieces, so each of them goes to `again` as a unit of its own.
-static void settle(const Batch *batch, const Unit *unit, const char *failure, UnitList *again) {
+static void settle(const Batch *batch, const Unit *unit, const Casting *casting, UnitList *again) {
+    Stock *stock = batch->stock;
+    Library *library = casting->failure ? NULL : stock_add(stock, casting);
     list_each (each, unit->pieces) {
         Piece *piece = *each;
-        if (!failure) {
-            KtRoutine *place = &piece->routine.place;
-            snprintf(place->library, sizeof place->library, "%s", unit->library);
+        if (library) {
+            piece->routine.library = library;
+            map_insert(&stock->routines, &piece->routine.hash, sizeof piece->routine.hash,
+                       arena_copy(stock->arena, &piece->routine, sizeof piece->routine));
         } else if (unit->pieces.count == 1) {
-            piece->failure = failure;
+            piece->failure = casting->failure;
         } else {
             Unit alone = {0};
             unit_add(batch->arena, &alone, piece);
@@ -173,7 +208,7 @@ static void settle(const Batch *batch, const Unit *unit, const char *failure, Un
 static void hand_out(const Batch *batch, Candidate *candidate) {
     for (int i = 0; i < candidate->kernel->phases.count; i++) {
         Routine *routine = &candidate->routines[i];
-        const Piece *piece = *routine->place.library ? NULL : piece_for(batch, routine);
+        const Piece *piece = routine->library ? NULL : piece_for(batch, routine);
         if (piece)
             *routine = piece->routine;
         if (piece && piece->failure)
@@ -181,32 +216,22 @@ static void hand_out(const Batch *batch, Candidate *candidate) {
     }
 }
 
-bool batch_build(Batch *batch, const Toolchain *toolchain, Cutoff cutoff, Error *error) {
-    Toolchain hurried = *toolchain;
-    hurried.is_cancelled = cutoff.is_interrupted;
-    hurried.deadline = cutoff.deadline;
-    UnitList units = batch->pieces.count ? share_out(batch, toolchain->jobs) : (UnitList){0};
+bool batch_build(Batch *batch, const Crew *crew, Cutoff cutoff, Error *error) {
+    UnitList units = batch->pieces.count ? share_out(batch, crew->jobs) : (UnitList){0};
     while (units.count) {
-        Build *builds = arena_array(batch->arena, Build, units.count);
+        Casting *castings = arena_array(batch->arena, Casting, units.count);
         for (int i = 0; i < units.count; i++)
-            if (!prepare(batch, &units.at[i], &builds[i], error))
-                return false;
-        Error each_build_says;
-        toolchain_build(batch->arena, &hurried, builds, units.count, &each_build_says);
+            castings[i] = casting_of(batch, &units.at[i]);
+        if (!crew_cast(batch->arena, crew, castings, units.count, cutoff, error))
+            return false;
         if (cutoff_seconds_left(cutoff) <= 0)
             return true; // a failure now is no fault of a candidate's
         UnitList again = {0};
         for (int i = 0; i < units.count; i++)
-            settle(batch, &units.at[i], builds[i].failure, &again);
+            settle(batch, &units.at[i], &castings[i], &again);
         units = again;
     }
     list_each (candidate, batch->candidates)
         hand_out(batch, *candidate);
     return true;
-}
-
-void batch_remove(const char *folder, int number) {
-    Arena *arena = arena_create();
-    folder_remove(arena_format(arena, "%s/" BATCH_FOLDER, folder, number));
-    arena_destroy(arena);
 }

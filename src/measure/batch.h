@@ -6,15 +6,13 @@
 #pragma once
 
 #include "lower/kernel.h"
-#include "measure/cutoff.h"
-#include "measure/toolchain.h"
-#include "runtime/worker.h"
+#include "measure/crew/crew.h"
 
 // The machine code of one phase.
 typedef struct {
-    uint64_t hash;   // of its source
-    int batch;       // that built it
-    KtRoutine place; // the library's name is empty until then
+    uint64_t hash;    // of its source
+    Library *library; // NULL until it is built
+    char symbol[32];
 } Routine;
 
 typedef struct {
@@ -27,19 +25,16 @@ typedef struct {
 Candidate candidate_create(Arena *arena, const Kernel *kernel);
 bool candidate_is_built(const Candidate *candidate);
 
-// Writes the headers that kernels include.
-bool batch_write_headers(Arena *arena, const char *folder, Error *error);
+// A candidate can run until the next batch begins, or for as long as it is kept. `change` is 1 or -1.
+void candidate_keep(const Candidate *candidate, int change);
+
+// The routines that have been built. The oldest are let go when they take too much memory.
+typedef struct Stock Stock;
+
+Stock *stock_create(Arena *arena);
 
 typedef struct Batch Batch;
 
-// `folder` has the headers. Each batch in it needs a number of its own.
-Batch *batch_create(Arena *arena, const char *folder, int number);
-
-// `earlier` may be NULL, or a built candidate whose routines are used where they fit. New functions
-// are named `stem` and a number from `serial`.
-void batch_add(Batch *batch, Candidate *candidate, const Candidate *earlier, const char *stem,
-               int *serial);
-
-bool batch_build(Batch *batch, const Toolchain *toolchain, Cutoff cutoff, Error *error);
-
-void batch_remove(const char *folder, int number); // its files
+Batch *batch_create(Arena *arena, Stock *stock);
+void batch_add(Batch *batch, Candidate *candidate, const char *stem); // of its new functions' names
+bool batch_build(Batch *batch, const Crew *crew, Cutoff cutoff, Error *error);

@@ -34,8 +34,9 @@ static const void *right_output(Arena *arena, Worker *worker, const Candidate *c
     Layout layout = layout_load(arena, worker, &candidate, 1, false);
     worker_ask(worker, (KtRequest){KT_FILL, POISON, 0, layout.bytes}, NULL);
     write_arguments(worker, candidate->kernel, layout.arguments[0], expected->recipe);
-    KtReply reply = worker_run(worker, (KtSamples){.count = 1, .repeats = 1}, time_limit,
-                               (Cutoff){.deadline = INFINITY});
+    KtSamples samples = samples_at(candidate->kernel->task, NULL);
+    samples.count = 1;
+    KtReply reply = worker_run(worker, samples, time_limit, (Cutoff){.deadline = INFINITY});
     void *output = arena_alloc(arena, layout.output.bytes);
     worker_ask(worker, (KtRequest){KT_READ, 0, layout.output.offset, layout.output.bytes}, output);
 
@@ -119,7 +120,7 @@ bool check_candidate(Worker *worker, Reference *reference, const Candidate *cand
     trial->is_trusted = is_right;
     if (!is_right) {
         trial_fail(trial, OUTCOME_WRONG, "%s", fault.message);
-        process_stop(&worker->process, NULL); // it may have written anywhere
+        worker_stop(worker); // it may have written anywhere
     }
     return true;
 }

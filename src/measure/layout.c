@@ -1,8 +1,10 @@
 #include "measure/layout.h"
 
 #include "base/number.h"
+#include "index/dimension.h"
 
 #include <assert.h>
+#include <stdio.h>
 
 enum { LINE = 64, PAGE = 4096 };
 
@@ -10,6 +12,16 @@ bool layout_is_weight(const Argument *argument) {
     return argument->tensor->type == TYPE_F32 &&
            (argument->kind == ARGUMENT_PREPARED ||
             (argument->kind == ARGUMENT_INPUT && argument->tensor->is_constant));
+}
+
+KtSamples samples_at(const Task *task, const int64_t *sizes) {
+    _Static_assert((int)KT_DIMENSIONS == (int)MAX_DIMENSIONS, "the worker takes every dimension");
+    KtSamples samples = {.repeats = 1};
+    list_each (dimension, task->dimensions) {
+        int slot = (*dimension)->dimension->slot;
+        samples.dimensions[slot] = sizes ? sizes[slot] : size_typical(*dimension);
+    }
+    return samples;
 }
 
 static Span take(Layout *layout, size_t bytes, int alignment) {
@@ -45,13 +57,19 @@ static Span place(Layout *layout, const Argument *argument, Span *inputs) {
     return inputs[argument->input];
 }
 
+static KtRoutine send_routine(Worker *worker, const Routine *routine) {
+    KtRoutine sent = {worker_library(worker, routine->library)};
+    snprintf(sent.symbol, sizeof sent.symbol, "%s", routine->symbol);
+    return sent;
+}
+
 Layout layout_load(Arena *arena, Worker *worker, const Candidate *const *candidates, int count,
                    bool cold_weights) {
     const Task *task = candidates[0]->kernel->task;
     Layout layout = {.bytes = GUARD_BYTES};
     layout.output = take(&layout, tensor_bytes(task->output), LINE);
     list_push(arena, &layout.written, layout.output);
-    KtKernel common = take_scratch(arena, &layout, candidates, count, worker->threads);
+    KtKernel common = take_scratch(arena, &layout, candidates, count, worker->setup.threads);
     Span *inputs = arena_array(arena, Span, task->inputs.count);
 
     for (int slot = 0; slot < count; slot++) {
@@ -61,14 +79,14 @@ Layout layout_load(Arena *arena, Worker *worker, const Candidate *const *candida
         *loaded = common;
         assert(kernel->phases.count <= KT_MAX_PHASES);
         for (int i = 0; i < kernel->phases.count; i++)
-            loaded->phases[i] = candidates[slot]->routines[i].place;
+            loaded->phases[i] = send_routine(worker, &candidates[slot]->routines[i]);
         loaded->phase_count = (uint32_t)kernel->phases.count;
         loaded->argument_count = (uint32_t)kernel->arguments.count;
         layout.arguments[slot] = arena_array(arena, Span, kernel->arguments.count);
         for (int i = 0; i < kernel->arguments.count; i++) {
             const Argument *argument = &kernel->arguments.at[i];
             size_t bytes = tensor_bytes(argument->tensor);
-            if (cold_weights && layout_is_weight(argument) && bytes <= worker->weight_bytes)
+            if (cold_weights && layout_is_weight(argument) && bytes <= worker->setup.weight_bytes)
                 loaded->arguments[i].cold_bytes = bytes;
             else
                 layout.arguments[slot][i] = place(&layout, argument, inputs);

@@ -5,7 +5,6 @@
 #pragma once
 
 #include "measure/batch.h"
-#include "measure/worker.h"
 
 enum { GUARD_BYTES = 4096 };
 
@@ -24,5 +23,8 @@ typedef struct {
 // of its number. With `cold_weights`, constant floats come from the worker's weight file.
 Layout layout_load(Arena *arena, Worker *worker, const Candidate *const *candidates, int count,
                    bool cold_weights);
+
+// No samples yet, of one call each, at these run-time dimensions, or with NULL at typical ones.
+KtSamples samples_at(const Task *task, const int64_t *sizes);
 
 bool layout_is_weight(const Argument *argument);

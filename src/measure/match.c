@@ -95,7 +95,7 @@ static Outcome contest(Match *match) {
     return OUTCOME_LOST;
 }
 
-bool match_play(Measurer *measurer, Trial *trial, Error *error) {
+bool match_decide(Measurer *measurer, Trial *trial, Error *error) {
     Match match = {.measurer = measurer, .trial = trial, .error = error};
     Outcome outcome = OUTCOME_NONE;
     if (!trial->is_baseline)
@@ -105,22 +105,18 @@ bool match_play(Measurer *measurer, Trial *trial, Error *error) {
     if (match.is_broken)
         return false;
 
-    bool is_best = outcome == OUTCOME_WON || outcome == OUTCOME_BASELINE;
+    bool is_best = outcome_is_best(outcome);
     if (is_best && !trial->is_trusted && !measurer->check(measurer, trial, error))
         return false;
-    if (trial->outcome || (is_best && !trial->is_trusted))
-        return true;
-    trial->outcome = outcome;
-    if (is_best)
-        measurer->promote(measurer, trial);
+    if (!trial->outcome && (!is_best || trial->is_trusted))
+        trial->outcome = outcome;
     return true;
 }
 
-bool match_play_all(Measurer *measurer, Trial *trials, int count, MatchListener *listener,
-                    void *context, Error *error) {
-    for (Trial *trial = trials; trial < trials + count; trial++)
-        if (!(trial->twin || match_play(measurer, trial, error)) ||
-            !listener(context, trial, error))
-            return false;
+bool match_play(Measurer *measurer, Trial *trial, Error *error) {
+    if (!match_decide(measurer, trial, error))
+        return false;
+    if (outcome_is_best(trial->outcome))
+        measurer->promote(measurer, trial);
     return true;
 }

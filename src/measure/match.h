@@ -10,12 +10,14 @@
 // Decides a trial of the measurer's current batch, and promotes a winner or a baseline. The outcome
 // stays OUTCOME_NONE if time runs out first.
 bool match_play(Measurer *measurer, Trial *trial, Error *error);
+bool match_decide(Measurer *measurer, Trial *trial, Error *error); // the same, but promotes nothing
 
 // Hears of a trial once it is over: decided, a twin, or out of time. Its ratio is to the best that
 // its task has just then. Returning false ends the batch with an error.
 typedef bool MatchListener(void *context, Trial *trial, Error *error);
 
-// Plays every trial of the measurer's current batch.
+// Plays every trial of the measurer's current batch, on all its devices at once. The listener is
+// called on this thread. A device that fails is left out, and the last one to do so is an error.
 bool match_play_all(Measurer *measurer, Trial *trials, int count, MatchListener *listener,
                     void *context, Error *error);
 

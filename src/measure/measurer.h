@@ -1,10 +1,12 @@
-// What the search needs of a machine. measure/local.h is the real one; tests script their own.
+// What the search needs of a machine. measure/rig.h is the real one; tests script their own.
 //
 // A measurer keeps one *best* kernel for each task. A candidate that misbehaves is a failed trial.
 // False is returned only when measuring cannot go on at all.
 #pragma once
 
 #include "measure/trial.h"
+
+#include <sched.h>
 
 typedef struct Measurer Measurer;
 
@@ -26,4 +28,9 @@ struct Measurer {
 
     // Makes it the best of its task.
     void (*promote)(Measurer *measurer, Trial *trial);
+
+    // The same measurer on its next device, or NULL. Each device's `time` and `check` may be called
+    // from a thread of its own, for different trials, also while another thread promotes.
+    Measurer *next;
+    const cpu_set_t *cores; // where that thread disturbs no other device; NULL for anywhere
 };

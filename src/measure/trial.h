@@ -25,6 +25,10 @@ static inline bool outcome_is_failure(Outcome outcome) {
     return outcome >= OUTCOME_UNBUILT;
 }
 
+static inline bool outcome_is_best(Outcome outcome) {
+    return outcome == OUTCOME_BASELINE || outcome == OUTCOME_WON;
+}
+
 // Seconds for one call of each, taken back to back.
 typedef struct {
     double candidate;
@@ -39,8 +43,10 @@ typedef struct {
     bool is_baseline; // its task has no best yet
     bool is_trusted;  // it has passed its check, or is a baseline that needs none
     double rival;     // if above 1: a schedule so many times slower than the best is worth beating
+    const int64_t *sizes; // the run-time dimensions to time it at, by slot; NULL for typical ones
 
     Outcome outcome;
+    bool has_had_accident; // its worker died or stalled once, and it was given another
     uint64_t twin;  // unless 0, it was not built: it has the code of the schedule with this hash
     char note[400]; // why it failed
     TimedPair pairs[MAX_PAIRS];

@@ -101,21 +101,38 @@ static void read_host(Target *target) {
     hwloc_topology_destroy(topology);
 }
 
-static Target describe(const struct Row *row) {
-    // Modest caches stand in for a machine that is not this one, or that does not tell.
-    Target target = {.isa = &row->isa,
-                     .runs_here = host_runs(row),
-                     .l1_bytes = 32 << 10,
-                     .l2_bytes = 512 << 10,
-                     .l3_bytes = 4 << 20,
-                     .cpu = "unknown CPU"};
-    if (target.runs_here)
-        read_host(&target);
+// Modest caches stand in for a machine that is not this one, or that does not tell.
+static Target modest_target(const InstructionSet *isa) {
+    return (Target){.isa = isa,
+                    .l1_bytes = 32 << 10,
+                    .l2_bytes = 512 << 10,
+                    .l3_bytes = 4 << 20,
+                    .cpu = "unknown CPU"};
+}
+
+static Target with_fingerprint(Target target) {
     char facts[256];
-    snprintf(facts, sizeof facts, "%s|%s|%" PRId64 "|%" PRId64 "|%" PRId64, row->isa.name,
+    snprintf(facts, sizeof facts, "%s|%s|%" PRId64 "|%" PRId64 "|%" PRId64, target.isa->name,
              target.cpu, target.l1_bytes, target.l2_bytes, target.l3_bytes);
     target.fingerprint = hash_digest(facts, strlen(facts));
     return target;
+}
+
+static Target describe(const struct Row *row) {
+    Target target = modest_target(&row->isa);
+    if ((target.runs_here = host_runs(row)))
+        read_host(&target);
+    return with_fingerprint(target);
+}
+
+Target target_elsewhere(const Target *kind, const char *cpu, const int64_t caches[3]) {
+    Target target = modest_target(kind->isa);
+    target.runs_here = kind->runs_here;
+    snprintf(target.cpu, sizeof target.cpu, "%s", cpu);
+    int64_t *levels[] = {&target.l1_bytes, &target.l2_bytes, &target.l3_bytes};
+    for (int i = 0; i < COUNT_OF(levels); i++)
+        *levels[i] = caches[i] > 0 ? caches[i] : *levels[i];
+    return with_fingerprint(target);
 }
 
 bool target_check_name(const char *name, Error *error) {

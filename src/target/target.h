@@ -54,4 +54,7 @@ bool target_find(const char *name, Target *target, Error *error);
 bool target_check_name(const char *name, Error *error); // asks no driver
 bool target_names_gpu(const char *name);
 
+// The same instruction set on another machine, with the bytes of its three caches, 0 if unknown.
+Target target_elsewhere(const Target *kind, const char *cpu, const int64_t caches[3]);
+
 const InstructionSet *target_instruction_set(int number); // NULL past the last

@@ -17,7 +17,7 @@ from pathlib import Path
 BODIES = {
     "none": "real(call);",
     "unbuilt": "this is not C;",
-    "crash": "*(volatile int *)call->dimensions = 0;",
+    "crash": "*(volatile int *)8 = call->thread;",
     "hang": 'close(creat(STATE "/hanging", 0600)); for (;;) pause();',
     "lazy": "(void)call;",
     "wrong": "real(call); ((float *)call->buffers[0])[99] += 0.01f;",

@@ -1,0 +1,42 @@
+// Whole models, which the worker runs as any user would: through the functions of their NAME.h.
+#include "worker_parts.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+typedef void *Open(const char *weights, int threads, char *error, size_t error_size);
+typedef int Resize(void *context, const int64_t *sizes);
+typedef int Run(void *context, const void *const *inputs, void *const *outputs);
+
+static void *find(const Worker *worker, const KtWhole *whole, const char *suffix) {
+    char symbol[sizeof whole->name + 16];
+    snprintf(symbol, sizeof symbol, "%s_%s", whole->name, suffix);
+    return library_find(worker, whole->library, symbol);
+}
+
+void model_open(Worker *worker, ModelSlot *slot, size_t size) {
+    const KtWhole *whole = slot->whole = channel_read_new(size);
+    Open *open = (Open *)find(worker, whole, "open");
+    char path[PATH_BYTES], error[512];
+    file_receive(worker->folder, whole->weight_bytes, path);
+    slot->context = open(path, worker->threads, error, sizeof error);
+    unlink(path);
+    if (!slot->context)
+        channel_refuse("%s", error);
+    if (whole->dimension_count &&
+        ((Resize *)find(worker, whole, "resize"))(slot->context, whole->dimensions) != 0)
+        channel_refuse("the model refuses its typical size");
+    slot->run = (Run *)find(worker, whole, "run");
+}
+
+void model_infer(Worker *worker, const ModelSlot *slot, uint64_t runs) {
+    const KtWhole *whole = slot->whole;
+    void *ports[whole->input_count + whole->output_count + 1];
+    for (uint32_t i = 0; i < whole->input_count + whole->output_count; i++)
+        ports[i] = worker->region + whole->ports[i];
+    double start = kt_seconds();
+    for (uint64_t run = 0; run < runs; run++)
+        if (slot->run(slot->context, (const void *const *)ports, ports + whole->input_count) != 0)
+            worker->reply.out_of_range = 1;
+    worker->reply.seconds[0] = (kt_seconds() - start) / (double)runs;
+}

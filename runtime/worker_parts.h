@@ -1,0 +1,55 @@
+// Inside the worker: what its files share.
+#pragma once
+
+#include "call.h"
+#include "team.h"
+#include "worker.h"
+
+typedef struct {
+    KtKernel *kernel;
+    KtPhase *phases[KT_MAX_PHASES];
+} KernelSlot;
+
+typedef struct {
+    KtWhole *whole;
+    void *context;
+    int (*run)(void *context, const void *const *inputs, void *const *outputs);
+} ModelSlot;
+
+typedef struct {
+    const char *folder;
+    int threads;
+    KtTeam *team;
+    char *region, *weights;
+    size_t region_bytes, weight_bytes;
+    size_t cursor; // in the weights: what follows it has been unused for longest
+    void *libraries[KT_LIBRARIES];
+    KernelSlot kernels[KT_SLOTS];
+    ModelSlot models[KT_SLOTS];
+    KtSamples samples;
+    _Atomic unsigned out_of_range;
+    KtReply reply;
+} Worker;
+
+// worker_channel.c. All end the process when the tuner has gone.
+void channel_open(void);
+void channel_read(void *bytes, size_t size);
+void *channel_read_new(size_t size); // into memory from malloc
+void channel_write(const void *bytes, size_t size);
+_Noreturn void channel_refuse(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+// worker_files.c. A file is deleted as soon as it is open, so a worker that dies leaves none.
+enum { PATH_BYTES = 4096 };
+void file_receive(const char *folder, size_t size, char path[PATH_BYTES]); // the caller deletes it
+void library_receive(Worker *worker, uint32_t number, size_t size);
+void *library_find(const Worker *worker, uint32_t number, const char *symbol);
+void weights_make(Worker *worker, size_t bytes);
+
+// worker_machine.c
+void machine_describe(KtMachine *machine);
+void machine_keep_to(const uint8_t cores[KT_MAX_CORES]);
+void machine_limit_memory(uint64_t bytes);
+
+// worker_model.c
+void model_open(Worker *worker, ModelSlot *slot, size_t size);
+void model_infer(Worker *worker, const ModelSlot *slot, uint64_t runs);

@@ -1,0 +1,31 @@
+// An MPI job. Rank 0 tunes. The other ranks build for it, and each keeps a worker for it to talk to.
+#pragma once
+
+#include "measure/crew/forge.h"
+
+#include <sched.h>
+
+typedef struct Cluster Cluster;
+
+// Sets `cluster` to NULL unless this process is one of several that mpirun or srun has started.
+// Rank 0 lets the others go when its arena goes.
+bool cluster_join(Arena *arena, Cluster **cluster, Error *error);
+
+int cluster_rank(const Cluster *cluster);
+int cluster_size(const Cluster *cluster);
+
+// The whole life of a rank other than 0. What goes wrong is for rank 0 to report.
+void cluster_serve(const Cluster *cluster, const char *target, const char *compiler);
+
+// The rest is for rank 0. This fails unless every rank has its hardware and its compiler.
+bool cluster_meet(Cluster *cluster, const Target *target, const Toolchain *toolchain, Error *error);
+
+Link *cluster_link(Cluster *cluster, int rank);
+int cluster_gpus(const Cluster *cluster, int rank);
+
+// Makes the rank build on these cores, if there are any, and returns how many it builds on.
+int cluster_confine(Cluster *cluster, int rank, const cpu_set_t *cores);
+
+// As forge_cast, on the ranks. No worker may be in use meanwhile.
+bool cluster_cast(Arena *arena, Cluster *cluster, Casting *castings, int count, Cutoff cutoff,
+                  Error *error);

@@ -1,0 +1,83 @@
+#include "measure/crew/forge.h"
+
+#include "base/embedded.h"
+#include "base/file.h"
+#include "emit/emit.h"
+
+#include <string.h>
+
+static bool write_embedded(Arena *arena, const Forge *forge, const char *const *names,
+                           Error *error) {
+    for (; *names; names++)
+        if (!file_write_text(path_join(arena, forge->folder, *names), embedded_text(*names), error))
+            return false;
+    return true;
+}
+
+bool forge_open(Arena *arena, const Target *target, const char *compiler, Forge *forge,
+                Error *error) {
+    forge->isa = target->isa;
+    return (forge->toolchain = toolchain_for(arena, compiler, target, error)) &&
+           (forge->folder = folder_temporary(arena, error)) &&
+           write_embedded(arena, forge, emit_headers, error);
+}
+
+// As one file, so that the compiler starts and reads the system's headers once.
+bool forge_build_worker(Arena *arena, const Forge *forge, WorkerProgram *program, Error *error) {
+    static const char *const files[] = {"call.h",           "system.h",
+                                        "system.c",         "team.h",
+                                        "team.c",           "worker.h",
+                                        "worker_parts.h",   "worker_channel.c",
+                                        "worker_files.c",   "worker_machine.c",
+                                        "worker_model.c",   "worker.c",
+                                        NULL};
+    Text whole = {.arena = arena};
+    for (const char *const *name = files; *name; name++)
+        if (strstr(*name, ".c"))
+            text_format(&whole, "#include \"%s\"\n", *name);
+    const char *source = path_join(arena, forge->folder, "kintune-worker.c");
+    *program = (WorkerProgram){path_join(arena, forge->folder, "kintune-worker"),
+                               forge->isa->architecture};
+    Build build = {.kind = BUILD_PROGRAM, .output = program->path};
+    words_add_all(arena, &build.flags,
+                  (const char *[]){"-std=c11", "-O2", "-D_GNU_SOURCE", "-pthread", NULL});
+    words_add_all(arena, &build.inputs, (const char *[]){source, "-ldl", "-lm", NULL});
+    return write_embedded(arena, forge, files, error) &&
+           file_write_text(source, text_string(&whole), error) &&
+           toolchain_build(arena, forge->toolchain, &build, 1, error);
+}
+
+static bool prepare(Arena *arena, const Forge *forge, const Casting *casting, const char *stem,
+                    Build *build, Error *error) {
+    const char *source = arena_format(arena, "%s.c", stem);
+    *build = (Build){.kind = BUILD_LIBRARY,
+                     .output = arena_format(arena, "%s.so", stem),
+                     .time_limit = casting->time_limit};
+    words_add_all(arena, &build->flags, forge->isa->flags);
+    words_add_all(arena, &build->flags, emit_flags);
+    words_add_all(arena, &build->flags, (const char *[]){"-I", forge->folder, NULL});
+    words_add_all(arena, &build->inputs, (const char *[]){source, "-lm", NULL});
+    return file_write_text(source, casting->source, error);
+}
+
+bool forge_cast(Arena *arena, const Forge *forge, Casting *castings, int count, Cutoff cutoff,
+                Error *error) {
+    const char *folder = path_join(arena, forge->folder, "batch");
+    Build *builds = arena_array(arena, Build, count);
+    bool is_well = folder_make(folder, error);
+    for (int i = 0; is_well && i < count; i++)
+        is_well = prepare(arena, forge, &castings[i],
+                          arena_format(arena, "%s/candidates-%d", folder, i), &builds[i], error);
+
+    Toolchain hurried = *forge->toolchain;
+    hurried.is_cancelled = cutoff.is_interrupted;
+    hurried.deadline = cutoff.deadline;
+    Error each_build_says;
+    if (is_well)
+        toolchain_build(arena, &hurried, builds, count, &each_build_says);
+    for (int i = 0; is_well && i < count; i++)
+        is_well = (castings[i].failure = builds[i].failure) ||
+                  (castings[i].bytes = file_read(arena, builds[i].output, &castings[i].size, error));
+    folder_remove(folder);
+    return is_well;
+}

@@ -1,0 +1,114 @@
+#include "measure/seat.h"
+
+#include "measure/layout.h"
+
+#include <assert.h>
+#include <math.h>
+
+#define SAMPLE_SECONDS 250e-6 // a shorter kernel is repeated until a sample is this long
+#define HANG_SECONDS 1.0      // what a run may take on top of 50 times the best's time
+#define SIZE_MARGIN 20        // the best's time is for the typical size, and others may take longer
+
+// What a first run costs beyond the later ones is lost in the time of a kernel this slow.
+#define PLAINLY_SLOW_RATIO 3.0
+#define PLAINLY_SLOW_SECONDS 5e-3
+
+enum { SLOT_CANDIDATE, SLOT_BEST, MOST_REPEATS = 2000 };
+
+double seat_time_limit(const Trial *trial, const Entrant *entrant, const Entrant *best) {
+    double seconds = best ? 50 * best->seconds : 4 * HANG_SECONDS + entrant->seconds;
+    return HANG_SECONDS + seconds * (trial->sizes ? SIZE_MARGIN : 1);
+}
+
+// Values do not change a kernel's speed, as long as they are finite. Zero is a valid index.
+static void fill_arguments(Worker *worker, const Kernel *kernel, const Span *spans) {
+    for (int i = 0; i < kernel->arguments.count; i++) {
+        const Argument *argument = &kernel->arguments.at[i];
+        KtCommand command = argument->tensor->type == TYPE_F32 ? KT_NOISE : KT_FILL;
+        if (argument->kind != ARGUMENT_OUTPUT && spans[i].bytes)
+            worker_ask(worker, (KtRequest){command, 0, spans[i].offset, spans[i].bytes}, NULL);
+    }
+}
+
+static void load(const Seat *seat, const Entrant *entrant, const Entrant *best) {
+    const Candidate *candidates[KT_SLOTS] = {
+        [SLOT_CANDIDATE] = &entrant->candidate, [SLOT_BEST] = best ? &best->candidate : NULL};
+    int count = best ? 2 : 1;
+    Arena *arena = arena_create();
+    Layout layout = layout_load(arena, seat->worker, candidates, count, true);
+    if (seat->has_warm_weights) // but the compiler has just swept the caches
+        worker_ask(seat->worker, (KtRequest){.command = KT_TOUCH}, NULL);
+    for (int slot = 0; slot < count; slot++)
+        fill_arguments(seat->worker, candidates[slot]->kernel, layout.arguments[slot]);
+    arena_destroy(arena);
+}
+
+// Runs each kernel once, which takes their page faults and warms their inputs, and returns that
+// pair. Where the best's time is not known yet, one more run tells it.
+static TimedPair warm_up(Seat *seat, const Trial *trial, const Entrant *entrant,
+                         const Entrant *best) {
+    Worker *worker = seat->worker;
+    load(seat, entrant, best);
+    KtSamples samples = samples_at(entrant->candidate.kernel->task, trial->sizes);
+    samples.slots[samples.count++] = SLOT_CANDIDATE;
+    if (best)
+        samples.slots[samples.count++] = SLOT_BEST;
+    if (!best || trial->sizes)
+        samples.slots[samples.count++] = best ? SLOT_BEST : SLOT_CANDIDATE;
+    KtReply reply =
+        worker_run(worker, samples, seat_time_limit(trial, entrant, best), worker->cutoff);
+    double seconds = best && !trial->sizes ? best->seconds : reply.seconds[samples.count - 1];
+    seat->repeats = (uint32_t)fmin(ceil(SAMPLE_SECONDS / fmax(seconds, 1e-9)), MOST_REPEATS);
+    seat->pair_seconds = (reply.seconds[0] + reply.seconds[1]) * seat->repeats;
+    seat->trial = trial;
+    seat->process = worker->starts;
+    return (TimedPair){reply.seconds[0], reply.seconds[1]};
+}
+
+static bool is_plainly_slow(TimedPair pair, const Trial *trial) {
+    return pair.reference > 0 && pair.candidate > PLAINLY_SLOW_SECONDS &&
+           pair.candidate > PLAINLY_SLOW_RATIO * fmax(trial->rival, 1) * pair.reference;
+}
+
+// The two take turns at going first, so that a drift favours neither.
+static void take_pairs(const Seat *seat, Trial *trial, const Entrant *entrant, const Entrant *best,
+                       int pairs) {
+    KtSamples samples = samples_at(entrant->candidate.kernel->task, trial->sizes);
+    samples.repeats = seat->repeats;
+    for (int pair = trial->pair_count; pair < trial->pair_count + pairs; pair++) {
+        if (best && pair % 2)
+            samples.slots[samples.count++] = SLOT_BEST;
+        samples.slots[samples.count++] = SLOT_CANDIDATE;
+        if (best && !(pair % 2))
+            samples.slots[samples.count++] = SLOT_BEST;
+    }
+    double limit = seat_time_limit(trial, entrant, best) + 10 * pairs * seat->pair_seconds;
+    KtReply reply = worker_run(seat->worker, samples, limit, seat->worker->cutoff);
+    if (!worker_end(seat->worker, trial))
+        return;
+    for (uint32_t i = 0; i < samples.count; i++) {
+        TimedPair *pair = &trial->pairs[trial->pair_count + (int)(best ? i / 2 : i)];
+        *(samples.slots[i] == SLOT_BEST ? &pair->reference : &pair->candidate) =
+            fmax(reply.seconds[i], 1e-9);
+    }
+    trial->pair_count += pairs;
+}
+
+bool seat_time(Seat *seat, Trial *trial, const Entrant *entrant, const Entrant *best, int pairs,
+               Error *error) {
+    assert(2 * pairs <= KT_MAX_SAMPLES && trial->pair_count + pairs <= MAX_PAIRS);
+    seat->worker->matches += !trial->pair_count;
+    do {
+        if (!worker_begin(seat->worker, error))
+            return false;
+        if (!trial->pair_count || seat->trial != trial || seat->process != seat->worker->starts) {
+            TimedPair first = warm_up(seat, trial, entrant, best);
+            if (best && !trial->pair_count && pairs == 1 && is_plainly_slow(first, trial)) {
+                trial->pairs[trial->pair_count++] = first;
+                return true;
+            }
+        }
+        take_pairs(seat, trial, entrant, best, pairs);
+    } while (worker_forgives(seat->worker, trial));
+    return true;
+}
