@@ -32,6 +32,27 @@ static void lower(Pool *pool, const Plan *plan) {
     }
 }
 
+// Every named dimension gets a range, as with --dim NAME=MIN..MAX.
+static Graph *import(Pool *pool, const char *path, Error *error) {
+    static const SizeRange ranges[] = {{1, 40}, {0, 9}};
+    OnnxInterface interface;
+    if (!onnx_read_interface(pool->arena, path, &interface, error))
+        return NULL;
+    OnnxOptions options = {0};
+    Map named = {.arena = pool->arena};
+    list_each (port, interface.inputs) {
+        for (int i = 0; i < port->rank; i++) {
+            const char *name = port->dimensions[i];
+            if (!name || map_get_named(&named, name))
+                continue;
+            map_put_named(&named, name, name);
+            list_push(pool->arena, &options.dimensions,
+                      (FixedDimension){name, -1, &ranges[*name & 1]});
+        }
+    }
+    return onnx_import(pool, path, &options, NULL, error);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     static bool has_data;
     if (!has_data)
@@ -39,10 +60,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     const char *path = fuzz_file("model.onnx", bytes, size);
     Pool *pool = pool_create(NULL);
     Error error;
-    OnnxInterface interface;
-    Graph *graph = onnx_read_interface(pool->arena, path, &interface, &error)
-                       ? onnx_import(pool, path, NULL, NULL, &error)
-                       : NULL;
+    Graph *graph = import(pool, path, &error);
     const Plan *plan = graph && is_quick_to_plan(graph) ? plan_create(graph, &error) : NULL;
     if (plan)
         lower(pool, plan);

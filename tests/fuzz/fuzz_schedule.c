@@ -14,20 +14,38 @@ static Pool *lasting;
 static List(const Space *) spaces;
 
 static void make_spaces(void) {
-    static Target targets[2];
+    static const char *const names[] = {"x86-64-v4", "armv8-a", "cuda:sm_80"};
+    static Target targets[COUNT_OF(names)];
     Error error;
-    bool are_known = target_find("x86-64-v4", &targets[0], &error) &&
-                     target_find("armv8-a", &targets[1], &error);
-    assert(are_known);
+    for (int i = 0; i < COUNT_OF(names); i++) {
+        bool is_known = target_find(names[i], &targets[i], &error);
+        assert(is_known);
+    }
     lasting = pool_create(NULL);
     Random random = {1};
-    for (int kind = 0; kind < MODEL_KINDS; kind++) {
-        const Plan *plan = plan_create(random_model(lasting, kind, &random), &error);
+    for (int i = 0; i < 2 * MODEL_KINDS; i++) {
+        Graph *graph = (i % 2 ? random_ranged_model : random_model)(lasting, i / 2, &random);
+        const Plan *plan = plan_create(graph, &error);
         list_each (entry, plan->tasks) {
-            const Space *space = space_create(lasting, entry->task, &targets[spaces.count % 2], 2);
+            const Target *target = &targets[spaces.count % COUNT_OF(targets)];
+            const Space *space = space_create(lasting, entry->task, target, 2);
             list_push(lasting->arena, &spaces, space);
         }
     }
+}
+
+// Now and then it starts afresh from a legal schedule, which changing bytes would seldom reach.
+size_t LLVMFuzzerCustomMutator(uint8_t *bytes, size_t size, size_t room, unsigned seed) {
+    Random random = {seed};
+    if (!lasting || random_below(&random, 32))
+        return LLVMFuzzerMutate(bytes, size, room);
+    const Space *space = spaces.at[random_below(&random, spaces.count)];
+    Schedule schedule = schedule_sample(space, &random);
+    Text text = {.arena = arena_create()};
+    schedule_print(&text, space, &schedule);
+    memcpy(bytes, text.bytes, size = text.size < room ? text.size : room);
+    arena_destroy(text.arena);
+    return size;
 }
 
 static void check_legal(Arena *arena, const Space *space, const Schedule *schedule) {

@@ -51,8 +51,21 @@ def operator_models():
     return [one_case(cases, node) for cases in graphs for node in cases.nodes + cases.stated_nodes]
 
 
+def with_free_dimension(model, number):
+    """A copy in which the inputs' dimensions of one size have a name, and so a range."""
+    copy = type(model).FromString(model.SerializeToString())
+    dimensions = [d for port in copy.graph.input for d in port.type.tensor_type.shape.dim]
+    size = dimensions[number % len(dimensions)].dim_value if dimensions else None
+    for dimension in dimensions:
+        if dimension.dim_value == size:
+            dimension.dim_param = "mn"[number % 2]
+    return copy
+
+
 def onnx_seeds(_program):
-    models = [*operator_models(), *test_import.BAD_MODELS.values()]
+    models = operator_models()
+    models += [with_free_dimension(model, number) for number, model in enumerate(models)]
+    models += test_import.BAD_MODELS.values()
     models += [model for model in test_limits.WITHIN.values() if not isinstance(model, bytes)]
     models.append(test_import.external_model("w.data", offset=8))
     for test in (
