@@ -12,6 +12,9 @@ enum { FEWEST_PAIRS = 3, USUAL_PAIRS = 21, DECISIVE_LEAD = 9 };
 #define BLOCK_SECONDS 0.02 // a quicker model is repeated to fill a block
 #define PAUSE_SECONDS 2e-3 // longer than an idle team spins
 
+// The race is at the typical size, where a build that has gained at others may only draw level.
+#define RANGED_LIMIT 1.02
+
 // A quick model keeps its weights in the caches from run to run, so it gets one run to load them.
 static bool time_block(const Confirmation *confirmation, Runner *runner, double *seconds,
                        Error *error) {
@@ -93,6 +96,7 @@ bool confirm_race(const Confirmation *confirmation, Runner *tuned, double second
         score = match_score(pairs, count);
     } while (count < FEWEST_PAIRS || (count < MAX_PAIRS && clock_now() < end &&
                                       abs(2 * score.wins - count) < DECISIVE_LEAD));
-    *verdict = (Verdict){score.reference, score.reference * score.ratio, score.ratio < 1};
+    double limit = runner_info(tuned)->dimensions.count ? RANGED_LIMIT : 1;
+    *verdict = (Verdict){score.reference, score.reference * score.ratio, score.ratio < limit};
     return true;
 }

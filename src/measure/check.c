@@ -4,9 +4,10 @@
 
 #define ENOUGH_VARIETY 0.3 // a ReLU leaves half
 
-static void write_arguments(Worker *worker, const Kernel *kernel, const Span *spans, int recipe) {
+static void write_arguments(Worker *worker, const Kernel *kernel, const Span *spans,
+                            const Expected *expected) {
     Arena *arena = arena_create();
-    const void **inputs = expected_inputs(arena, kernel->task, recipe);
+    const void **inputs = expected_inputs(arena, expected->task, expected->recipe);
     for (int i = 0; i < kernel->arguments.count; i++) {
         const Argument *argument = &kernel->arguments.at[i];
         KtRequest request = {KT_WRITE, 0, spans[i].offset, spans[i].bytes};
@@ -30,11 +31,12 @@ static bool guard_is_whole(Worker *worker, size_t offset) {
 // Runs a kernel in memory that is poison but for its inputs. Returns its output if that is right;
 // otherwise NULL, with the worker's trouble or else `fault`.
 static const void *right_output(Arena *arena, Worker *worker, const Candidate *candidate,
-                                const Expected *expected, double time_limit, Error *fault) {
-    Layout layout = layout_load(arena, worker, &candidate, 1, false);
+                                const Reference *reference, double time_limit, Error *fault) {
+    const Expected *expected = &reference->expected;
+    Layout layout = layout_load(arena, worker, expected->task, &candidate, 1, false);
     worker_ask(worker, (KtRequest){KT_FILL, POISON, 0, layout.bytes}, NULL);
-    write_arguments(worker, candidate->kernel, layout.arguments[0], expected->recipe);
-    KtSamples samples = samples_at(candidate->kernel->task, NULL);
+    write_arguments(worker, candidate->kernel, layout.arguments[0], expected);
+    KtSamples samples = samples_at(&reference->instance);
     samples.count = 1;
     KtReply reply = worker_run(worker, samples, time_limit, (Cutoff){.deadline = INFINITY});
     void *output = arena_alloc(arena, layout.output.bytes);
@@ -57,8 +59,9 @@ static const void *right_output(Arena *arena, Worker *worker, const Candidate *c
 // the sampled points, that kernel's output stands for the other points. Where it does not, the data
 // may be ill-conditioned for the task, and the next recipe is tried. The last resort is to evaluate
 // everything.
-static bool find_reference(Worker *worker, Reference *reference, const Task *task,
-                           const Candidate *best, double time_limit, Error *error) {
+static bool find_reference(Worker *worker, Reference *reference, const Candidate *best,
+                           double time_limit, Error *error) {
+    const Task *task = reference->instance.task;
     Expected *expected = &reference->expected;
     double varieties[RECIPE_COUNT] = {0};
     Error unsuited;
@@ -72,7 +75,7 @@ static bool find_reference(Worker *worker, Reference *reference, const Task *tas
         if (!worker_begin(worker, error))
             return false;
         if (expected->output || (expected->output = right_output(reference->arena, worker, best,
-                                                                 expected, time_limit, &unsuited)))
+                                                                 reference, time_limit, &unsuited)))
             return true;
     }
     for (;;) {
@@ -89,7 +92,8 @@ static bool find_reference(Worker *worker, Reference *reference, const Task *tas
     }
 }
 
-double check_seconds(const Reference *reference, const Task *task) {
+double check_seconds(const Reference *reference) {
+    const Task *task = reference->instance.task;
     double elements = 0, flops = 0;
     list_each (input, task->inputs)
         elements += (double)tensor_elements(*input);
@@ -100,8 +104,7 @@ double check_seconds(const Reference *reference, const Task *task) {
 
 bool check_candidate(Worker *worker, Reference *reference, const Candidate *candidate,
                      const Candidate *best, double time_limit, Trial *trial, Error *error) {
-    if (!reference->is_ready &&
-        !find_reference(worker, reference, candidate->kernel->task, best, time_limit, error))
+    if (!reference->is_ready && !find_reference(worker, reference, best, time_limit, error))
         return false;
     reference->is_ready = true;
     if (!reference->expected.output) {
@@ -112,8 +115,7 @@ bool check_candidate(Worker *worker, Reference *reference, const Candidate *cand
         return false;
     Arena *arena = arena_create();
     Error fault;
-    bool is_right =
-        right_output(arena, worker, candidate, &reference->expected, time_limit, &fault);
+    bool is_right = right_output(arena, worker, candidate, reference, time_limit, &fault);
     arena_destroy(arena);
     if (!worker_end(worker, trial))
         return true;

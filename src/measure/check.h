@@ -4,15 +4,17 @@
 #include "measure/expected.h"
 #include "measure/layout.h"
 
-// What a task's candidates are compared with. It is worked out for the first one and then kept.
+// What a task's candidates are compared with. It is worked out for the first one, and kept until
+// another size is asked for.
 typedef struct {
     Arena *arena;
+    Instance instance;
     bool is_ready;
     Expected expected; // without an `output` if no test data suits the task
 } Reference;
 
 // Roughly what the next check of the task will take.
-double check_seconds(const Reference *reference, const Task *task);
+double check_seconds(const Reference *reference);
 
 // Trusts the trial if the candidate is right, and otherwise gives it an outcome. `best` is the
 // task's best kernel, or NULL. `time_limit` is for one run of either.

@@ -1,10 +1,10 @@
 #include "measure/layout.h"
 
 #include "base/number.h"
-#include "index/dimension.h"
 
 #include <assert.h>
 #include <stdio.h>
+#include <string.h>
 
 enum { LINE = 64, PAGE = 4096 };
 
@@ -14,13 +14,20 @@ bool layout_is_weight(const Argument *argument) {
             (argument->kind == ARGUMENT_INPUT && argument->tensor->is_constant));
 }
 
-KtSamples samples_at(const Task *task, const int64_t *sizes) {
+Instance instance_create(const Pool *parent, const Task *task, const int64_t *dimensions) {
+    Instance instance = {.task = task};
+    memcpy(instance.dimensions, dimensions, sizeof instance.dimensions);
+    if (task->dimensions.count) {
+        instance.pool = pool_create(parent);
+        instance.task = task_at(instance.pool, task, dimensions);
+    }
+    return instance;
+}
+
+KtSamples samples_at(const Instance *instance) {
     _Static_assert((int)KT_DIMENSIONS == (int)MAX_DIMENSIONS, "the worker takes every dimension");
     KtSamples samples = {.repeats = 1};
-    list_each (dimension, task->dimensions) {
-        int slot = (*dimension)->dimension->slot;
-        samples.dimensions[slot] = sizes ? sizes[slot] : size_typical(*dimension);
-    }
+    memcpy(samples.dimensions, instance->dimensions, sizeof samples.dimensions);
     return samples;
 }
 
@@ -47,13 +54,14 @@ static KtKernel take_scratch(Arena *arena, Layout *layout, const Candidate *cons
 }
 
 // `inputs` has the task's inputs that have been placed so far.
-static Span place(Layout *layout, const Argument *argument, Span *inputs) {
+static Span place(Layout *layout, const Task *sized, const Argument *argument, Span *inputs) {
     if (argument->kind == ARGUMENT_OUTPUT)
         return layout->output;
     if (argument->kind == ARGUMENT_PREPARED)
         return take(layout, tensor_bytes(argument->tensor), LINE);
     if (!inputs[argument->input].offset)
-        inputs[argument->input] = take(layout, tensor_bytes(argument->tensor), LINE);
+        inputs[argument->input] =
+            take(layout, tensor_bytes(sized->inputs.at[argument->input]), LINE);
     return inputs[argument->input];
 }
 
@@ -63,14 +71,13 @@ static KtRoutine send_routine(Worker *worker, const Routine *routine) {
     return sent;
 }
 
-Layout layout_load(Arena *arena, Worker *worker, const Candidate *const *candidates, int count,
-                   bool cold_weights) {
-    const Task *task = candidates[0]->kernel->task;
+Layout layout_load(Arena *arena, Worker *worker, const Task *sized,
+                   const Candidate *const *candidates, int count, bool cold_weights) {
     Layout layout = {.bytes = GUARD_BYTES};
-    layout.output = take(&layout, tensor_bytes(task->output), LINE);
+    layout.output = take(&layout, tensor_bytes(sized->output), LINE);
     list_push(arena, &layout.written, layout.output);
     KtKernel common = take_scratch(arena, &layout, candidates, count, worker->setup.threads);
-    Span *inputs = arena_array(arena, Span, task->inputs.count);
+    Span *inputs = arena_array(arena, Span, sized->inputs.count);
 
     for (int slot = 0; slot < count; slot++) {
         const Kernel *kernel = candidates[slot]->kernel;
@@ -89,7 +96,7 @@ Layout layout_load(Arena *arena, Worker *worker, const Candidate *const *candida
             if (cold_weights && layout_is_weight(argument) && bytes <= worker->setup.weight_bytes)
                 loaded->arguments[i].cold_bytes = bytes;
             else
-                layout.arguments[slot][i] = place(&layout, argument, inputs);
+                layout.arguments[slot][i] = place(&layout, sized, argument, inputs);
             loaded->arguments[i].offset = layout.arguments[slot][i].offset;
         }
         worker_ask(worker, (KtRequest){.command = KT_LOAD, .value = (uint32_t)slot, .size = size},

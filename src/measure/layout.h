@@ -19,12 +19,21 @@ typedef struct {
     List(Span) written;        // every buffer that a kernel may write to
 } Layout;
 
+// A task at one size.
+typedef struct {
+    Pool *pool;       // owns `task`; NULL if that never had run-time dimensions
+    const Task *task; // has none
+    int64_t dimensions[MAX_DIMENSIONS];
+} Instance;
+
+Instance instance_create(const Pool *parent, const Task *task, const int64_t *dimensions);
+
 // Lays out up to KT_SLOTS candidates of one task, reserves the memory and loads each into the slot
 // of its number. With `cold_weights`, constant floats come from the worker's weight file.
-Layout layout_load(Arena *arena, Worker *worker, const Candidate *const *candidates, int count,
-                   bool cold_weights);
+Layout layout_load(Arena *arena, Worker *worker, const Task *sized,
+                   const Candidate *const *candidates, int count, bool cold_weights);
 
-// No samples yet, of one call each, at these run-time dimensions, or with NULL at typical ones.
-KtSamples samples_at(const Task *task, const int64_t *sizes);
+// No samples yet, of one call each, at the instance's size.
+KtSamples samples_at(const Instance *instance);
 
 bool layout_is_weight(const Argument *argument);

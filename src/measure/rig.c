@@ -8,6 +8,7 @@
 #include <assert.h>
 #include <math.h>
 #include <pthread.h>
+#include <string.h>
 
 #define OVERRUN_SECONDS 0.2 // a check cannot be cut off, and may end this much too late
 
@@ -75,7 +76,8 @@ static uint64_t find_twin(Rig *rig, const Trial *trial, uint64_t code) {
 static Entrant *enter(const Rig *rig, const Trial *trial) {
     const Space *space = rig->setup.spaces[trial->task];
     Pool *pool = pool_create(rig->setup.pool);
-    Entrant entrant = {pool, candidate_create(pool->arena, kernel_lower(pool, space, &trial->schedule))};
+    Entrant entrant = {pool,
+                       candidate_create(pool->arena, kernel_lower(pool, space, &trial->schedule))};
     if (trial->is_baseline)
         entrant.seconds = schedule_cost(space, &trial->schedule).cycles * 1e-6;
     return arena_copy(pool->arena, &entrant, sizeof entrant);
@@ -108,18 +110,41 @@ static Entrant *entrant_of(const Rig *rig, const Trial *trial) {
     return rig->entrants[trial - rig->trials];
 }
 
+static Instance instance_of(const Rig *rig, const Trial *trial) {
+    const Plan *plan = rig->setup.plan;
+    return instance_create(rig->setup.pool, plan->tasks.at[trial->task].task,
+                           trial->sizes ? trial->sizes : plan->graph->typical);
+}
+
+static void move_reference(Reference *reference, Instance instance) {
+    if (reference->instance.task && memcmp(reference->instance.dimensions, instance.dimensions,
+                                           sizeof instance.dimensions) == 0) {
+        pool_destroy(instance.pool);
+        return;
+    }
+    pool_destroy(reference->instance.pool);
+    reference->instance = instance;
+    reference->is_ready = false;
+}
+
 static bool rig_time(Measurer *measurer, Trial *trial, int pairs, Error *error) {
     Post *post = (Post *)measurer;
     const Entrant *entrant = entrant_of(post->rig, trial);
     const Entrant *best = trial->is_baseline ? NULL : post->rig->titles[trial->task].best;
-    return !candidate_is_built(&entrant->candidate) ||
-           seat_time(&post->seat, trial, entrant, best, pairs, error);
+    if (!candidate_is_built(&entrant->candidate))
+        return true;
+    Instance instance = instance_of(post->rig, trial);
+    post->seat.instance = &instance;
+    bool is_well = seat_time(&post->seat, trial, entrant, best, pairs, error);
+    post->seat.instance = NULL;
+    pool_destroy(instance.pool);
+    return is_well;
 }
 
 static bool check(Post *post, Title *title, Trial *trial, Error *error) {
     const Entrant *entrant = entrant_of(post->rig, trial), *best = title->best;
-    double seconds = check_seconds(&title->reference, entrant->candidate.kernel->task);
-    if (seconds > rig_seconds_left(&post->measurer) + OVERRUN_SECONDS)
+    move_reference(&title->reference, instance_of(post->rig, trial));
+    if (check_seconds(&title->reference) > rig_seconds_left(&post->measurer) + OVERRUN_SECONDS)
         return true;
     post->seat.trial = NULL;
     double limit = seat_time_limit(trial, entrant, trial->is_baseline ? NULL : best);
@@ -192,6 +217,7 @@ static void release(void *object) {
     for (Title *title = rig->titles; title < rig->titles + rig->setup.plan->tasks.count; title++) {
         const Entrant *best = title->best;
         pool_destroy(best ? best->pool : NULL);
+        pool_destroy(title->reference.instance.pool);
         arena_destroy(title->reference.arena);
     }
 }
@@ -200,7 +226,8 @@ static Measurer *post_create(Arena *arena, Rig *rig, Worker *worker) {
     const Crew *crew = rig->setup.crew;
     Post post = {
         {crew->jobs, rig_now, rig_seconds_left, rig_build, rig_time, rig_check, rig_promote,
-         .cores = worker->is_here && CPU_COUNT(&worker->device.cores) ? &worker->device.cores : NULL},
+         .cores =
+             worker->is_here && CPU_COUNT(&worker->device.cores) ? &worker->device.cores : NULL},
         rig,
         {worker, (int64_t)worker->setup.weight_bytes <= crew->target.l3_bytes},
     };

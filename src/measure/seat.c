@@ -1,7 +1,5 @@
 #include "measure/seat.h"
 
-#include "measure/layout.h"
-
 #include <assert.h>
 #include <math.h>
 
@@ -35,7 +33,7 @@ static void load(const Seat *seat, const Entrant *entrant, const Entrant *best) 
         [SLOT_CANDIDATE] = &entrant->candidate, [SLOT_BEST] = best ? &best->candidate : NULL};
     int count = best ? 2 : 1;
     Arena *arena = arena_create();
-    Layout layout = layout_load(arena, seat->worker, candidates, count, true);
+    Layout layout = layout_load(arena, seat->worker, seat->instance->task, candidates, count, true);
     if (seat->has_warm_weights) // but the compiler has just swept the caches
         worker_ask(seat->worker, (KtRequest){.command = KT_TOUCH}, NULL);
     for (int slot = 0; slot < count; slot++)
@@ -49,7 +47,7 @@ static TimedPair warm_up(Seat *seat, const Trial *trial, const Entrant *entrant,
                          const Entrant *best) {
     Worker *worker = seat->worker;
     load(seat, entrant, best);
-    KtSamples samples = samples_at(entrant->candidate.kernel->task, trial->sizes);
+    KtSamples samples = samples_at(seat->instance);
     samples.slots[samples.count++] = SLOT_CANDIDATE;
     if (best)
         samples.slots[samples.count++] = SLOT_BEST;
@@ -73,7 +71,7 @@ static bool is_plainly_slow(TimedPair pair, const Trial *trial) {
 // The two take turns at going first, so that a drift favours neither.
 static void take_pairs(const Seat *seat, Trial *trial, const Entrant *entrant, const Entrant *best,
                        int pairs) {
-    KtSamples samples = samples_at(entrant->candidate.kernel->task, trial->sizes);
+    KtSamples samples = samples_at(seat->instance);
     samples.repeats = seat->repeats;
     for (int pair = trial->pair_count; pair < trial->pair_count + pairs; pair++) {
         if (best && pair % 2)

@@ -1,7 +1,7 @@
 // Timing pairs of kernels on one device.
 #pragma once
 
-#include "measure/batch.h"
+#include "measure/layout.h"
 
 // A candidate, or the best that it has become.
 typedef struct {
@@ -13,6 +13,8 @@ typedef struct {
 typedef struct {
     Worker *worker;
     bool has_warm_weights; // the model is small enough to find its weights in L3
+
+    const Instance *instance; // what to time at; set it before each call
 
     // What the worker has loaded and warmed up.
     const Trial *trial;

@@ -57,10 +57,7 @@ typedef struct {
     int count;
 } Batch;
 
-static bool hear(void *context, Trial *trial, Error *error) {
-    const Batch *batch = context;
-    Queue *queue = batch->queue;
-    const Proposal *proposal = batch->proposals[trial - batch->trials];
+bool queue_record(Queue *queue, const Trial *trial, const Proposal *proposal, Error *error) {
     Study *study = &queue->studies[trial->task];
     if (!trial->outcome && !trial->twin) { // there is no time left for what this task needs
         study->is_retired = true;
@@ -86,6 +83,11 @@ static bool hear(void *context, Trial *trial, Error *error) {
     if (queue->listener && (!trial->twin || event.takes_lead))
         queue->listener(queue->context, &event);
     return true;
+}
+
+static bool hear(void *context, Trial *trial, Error *error) {
+    const Batch *batch = context;
+    return queue_record(batch->queue, trial, batch->proposals[trial - batch->trials], error);
 }
 
 static bool run_batch(Batch *batch, Error *error) {

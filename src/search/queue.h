@@ -52,5 +52,8 @@ bool queue_has_reached_goal(const Queue *queue);
 int64_t queue_budget(const Queue *queue); // the trials that are left, going by the latest pace
 int queue_room(const Queue *queue);       // as many of those as make a batch
 
+// For a step that plays its own matches: a decided trial is counted, stored and reported.
+bool queue_record(Queue *queue, const Trial *trial, const Proposal *proposal, Error *error);
+
 // Stops early when the budget is spent. Skips candidates that their study has tried.
 bool queue_run(Queue *queue, const Proposal *proposals, int count, Error *error);

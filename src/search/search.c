@@ -1,6 +1,7 @@
 #include "search/search.h"
 
 #include "base/number.h"
+#include "search/rates.h"
 #include "search/round.h"
 #include "search/turns.h"
 
@@ -249,6 +250,8 @@ static bool run_turns(Arena *arena, Search *search, TurnList turns, Error *error
 }
 
 bool search_run(Search *search, Error *error) {
+    if (!search->is_cold && !rates_measure(&search->queue, search->setup.plan->graph, error))
+        return false;
     if (!search->is_cold)
         skip_first_rounds(search);
     Turns turns = plan_turns(search);

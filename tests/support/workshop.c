@@ -120,6 +120,7 @@ static bool script_time(Measurer *measurer, Trial *trial, int pairs, Error *erro
     Script *script = (Script *)measurer;
     if (goes_wrong(script, trial, OUTCOME_CRASHED) || goes_wrong(script, trial, OUTCOME_HUNG))
         return true;
+    script->sizes = trial->sizes;
     for (int i = 0; i < pairs; i++) {
         TimedPair *pair = &trial->pairs[trial->pair_count++];
         pair->candidate = sample(script, trial->task, &trial->schedule);

@@ -44,6 +44,7 @@ struct Script {
     double build_seconds;                 // for each candidate
     Outcome (*fault)(const Trial *trial); // may be NULL
 
+    const int64_t *sizes; // of the trial that is being timed
     double clock;
     Random random;
     Schedule bests[MOST_LAYERS];

@@ -1,0 +1,292 @@
+#include "search/rates.h"
+
+#include "base/number.h"
+#include "graph/sizes.h"
+#include "measure/match.h"
+#include "schedule/synthesis.h"
+#include "schedule/ukernel.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+// A rate hardly changes once there are so many rows, so a long call at more would teach nothing.
+enum { SETTLED_EXTENT = 200 };
+#define LONG_SECONDS 0.02
+
+#define NEGLIGIBLE 0.005 // of an inference
+#define PLAUSIBLE 1.25   // a uKernel is timed where the model puts it within this of the fastest
+#define WINNING 0.995
+
+// A survivor goes on while its median ratio to the best, after so many pairs, is under the limit.
+static const struct {
+    int pairs;
+    double limit;
+} SCREENING[] = {{1, 1.25}, {3, 1.02}, {7}};
+
+enum { USUAL_CALLS = 8, CONFIRMING_PAIRS = 7 }; // the first is for one survivor at one sample
+
+typedef struct {
+    Arena *arena;
+    Queue *queue;
+    Measurer *measurer;
+    int task;
+    Study *study;
+    double deadline;
+
+    Samples samples;
+    int timed;                  // how many of them, from the smallest
+    double cycles[MAX_SAMPLES]; // the model's least; it stands for the time of the task's best
+    UkernelList survivors;
+    Trial *trials; // one for each
+} Rating;
+
+// Kernels may be run only at sizes that the whole model allows.
+static void allow(const Graph *graph, const Task *task, Sample *sample) {
+    int64_t dimensions[MAX_DIMENSIONS];
+    memcpy(dimensions, graph->typical, sizeof dimensions);
+    list_each (each, task->dimensions)
+        dimensions[(*each)->dimension->slot] = size_at(*each, sample->dimensions);
+    sizes_allow(graph, dimensions);
+    memcpy(sample->dimensions, dimensions, sizeof dimensions);
+}
+
+static void find_survivors(Rating *rating, const Graph *graph, int64_t most) {
+    const Space *space = rating->study->space;
+    rating->samples = samples_choose(space);
+    for (int i = 0; i < rating->samples.count; i++)
+        allow(graph, rating->study->task, &rating->samples.at[i]);
+    rating->survivors = ukernel_survivors(rating->arena, space, &rating->samples);
+    rating->survivors.count = (int)min_of(rating->survivors.count, most);
+    for (int i = 0; i < rating->samples.count; i++) {
+        rating->cycles[i] = INFINITY;
+        list_each (survivor, rating->survivors)
+            rating->cycles[i] = fmin(rating->cycles[i], survivor->times[i]);
+    }
+}
+
+static bool has_news(const Rating *rating) {
+    list_each (survivor, rating->survivors)
+        if (!study_has_tried(rating->study, &survivor->schedule))
+            return true;
+    return false;
+}
+
+// Brings the trial to `pairs` pairs at the sample. Its ratio is 0 if that could not be done.
+static bool time_at(Rating *rating, Trial *trial, int sample, int pairs, Error *error) {
+    const int64_t *sizes = rating->samples.at[sample].dimensions;
+    trial->pair_count = trial->sizes == sizes ? trial->pair_count : 0;
+    trial->sizes = sizes;
+    trial->ratio = 0;
+    if (trial->outcome || rating->measurer->seconds_left(rating->measurer) <= 0)
+        return true;
+    if (!rating->measurer->time(rating->measurer, trial, pairs - trial->pair_count, error))
+        return false;
+    if (!trial->outcome && trial->pair_count == pairs)
+        trial->ratio = match_score(trial->pairs, pairs).ratio;
+    return true;
+}
+
+static bool screen(Rating *rating, Trial *trial, int sample, Error *error) {
+    if (trial->twin) {
+        trial->ratio = trial->twin == trial_hash(&rating->study->best);
+        return true;
+    }
+    for (int i = 0; i < COUNT_OF(SCREENING); i++) {
+        if (!time_at(rating, trial, sample, SCREENING[i].pairs, error))
+            return false;
+        if (trial->ratio == 0 || trial->ratio >= SCREENING[i].limit)
+            break;
+    }
+    return true;
+}
+
+static void note_ratio(Trial *trial, const Sample *sample) {
+    size_t used = strlen(trial->note);
+    snprintf(trial->note + used, sizeof trial->note - used, "%s%" PRId32 ":%.3f",
+             used ? " " : "time over the best's, by extent: ", sample->extent, trial->ratio);
+}
+
+// What a measurement says of the model's error holds for larger sizes too, if rates have settled.
+static void correct(const Rating *rating, Ukernel *survivor, int sample, double ratio) {
+    double error = ratio * rating->cycles[sample] / survivor->times[sample];
+    bool has_settled = rating->samples.at[sample].extent >= SETTLED_EXTENT;
+    for (int i = sample; i < (has_settled ? rating->samples.count : sample + 1); i++)
+        survivor->times[i] *= error;
+}
+
+static bool is_worth_timing(const Rating *rating, int sample) {
+    const Samples *samples = &rating->samples;
+    double seconds =
+        rating->study->seconds * rating->cycles[sample] / rating->cycles[samples->typical];
+    double calls = USUAL_CALLS * rating->survivors.count + 4 * CONFIRMING_PAIRS;
+    bool has_settled = sample && samples->at[sample - 1].extent >= SETTLED_EXTENT;
+    return !(has_settled && seconds > LONG_SECONDS) &&
+           (!sample ||
+            rating->measurer->now(rating->measurer) + calls * seconds < rating->deadline);
+}
+
+static bool time_survivors(Rating *rating, Error *error) {
+    for (int sample = 0; sample < rating->samples.count && is_worth_timing(rating, sample);
+         sample = ++rating->timed) {
+        for (int i = 0; i < rating->survivors.count; i++) {
+            Ukernel *survivor = &rating->survivors.at[i];
+            Trial *trial = &rating->trials[i];
+            if (survivor->times[sample] > PLAUSIBLE * rating->cycles[sample])
+                continue;
+            if (!screen(rating, trial, sample, error))
+                return false;
+            if (trial->ratio == 0)
+                continue;
+            note_ratio(trial, &rating->samples.at[sample]);
+            correct(rating, survivor, sample, trial->ratio);
+        }
+    }
+    return true;
+}
+
+static double mean_ratio(const Rating *rating, const double *times, int samples) {
+    double sum = 0, weights = 0;
+    for (int i = 0; i < samples; i++) {
+        sum += rating->samples.at[i].weight * log(times[i] / rating->cycles[i]);
+        weights += rating->samples.at[i].weight;
+    }
+    return exp(sum / weights);
+}
+
+static bool record(Rating *rating, Trial *trial, Outcome outcome, double ratio, Error *error) {
+    trial->outcome = trial->outcome ? trial->outcome : outcome;
+    trial->ratio = ratio;
+    trial->seconds = ratio * rating->study->seconds;
+    if (trial->outcome == OUTCOME_WON)
+        rating->measurer->promote(rating->measurer, trial);
+    Proposal proposal = {rating->task, trial->schedule, ORIGIN_UKERNEL};
+    return queue_record(rating->queue, trial, &proposal, error);
+}
+
+// The largest sample up to the typical one where the uKernel runs, or else the smallest; or -1.
+static int sample_of(const Rating *rating, const Schedule *schedule, int ukernel) {
+    const Space *space = rating->study->space;
+    Pool *pool = pool_create(space->pool);
+    int found = -1;
+    for (int i = 0; i < rating->samples.count; i++)
+        if ((found < 0 || (i <= rating->samples.typical && i < rating->timed)) &&
+            synthesis_choice(pool, space, schedule, rating->samples.at[i].dimensions) == ukernel)
+            found = i;
+    pool_destroy(pool);
+    return found;
+}
+
+static bool check_each(Rating *rating, Trial *trial, Error *error) {
+    trial->is_trusted = true;
+    for (int i = 0; trial->is_trusted && i <= trial->schedule.other_count; i++) {
+        int sample = sample_of(rating, &trial->schedule, i);
+        trial->is_trusted = false;
+        if (sample < 0)
+            break;
+        trial->sizes = rating->samples.at[sample].dimensions;
+        if (!rating->measurer->check(rating->measurer, trial, error))
+            return false;
+    }
+    return true;
+}
+
+// On fresh pairs, since the uKernels were picked for their luck as much as for their speed.
+static bool contest(Rating *rating, Trial *trial, Error *error) {
+    double times[MAX_SAMPLES];
+    trial->note[0] = '\0';
+    trial->sizes = NULL;
+    for (int sample = 0; sample < rating->timed; sample++) {
+        if (!time_at(rating, trial, sample, CONFIRMING_PAIRS, error))
+            return false;
+        if (trial->ratio == 0)
+            return record(rating, trial, OUTCOME_NONE, 0, error);
+        note_ratio(trial, &rating->samples.at[sample]);
+        times[sample] = trial->ratio * rating->cycles[sample];
+    }
+    double ratio = mean_ratio(rating, times, rating->timed);
+    if (ratio < WINNING && !check_each(rating, trial, error))
+        return false;
+    return record(rating, trial, trial->is_trusted ? OUTCOME_WON : OUTCOME_LOST, ratio, error);
+}
+
+static Trial trial_of(const Rating *rating, const Schedule *schedule) {
+    Proposal proposal = {rating->task, *schedule, ORIGIN_UKERNEL};
+    return study_trial(rating->study, &proposal, rating->queue->archive);
+}
+
+// Only what has been seen to run takes part. The schedule is the task's best if nothing has.
+static Schedule combine(const Rating *rating) {
+    UkernelList proven = {0};
+    for (int i = 0; i < rating->survivors.count; i++)
+        if (!rating->trials[i].outcome && rating->trials[i].note[0])
+            list_push(rating->arena, &proven, rating->survivors.at[i]);
+    return proven.count ? ukernel_combine(rating->study->space, &rating->samples, &proven)
+                        : rating->study->best;
+}
+
+static bool rate_task(Rating *rating, Error *error) {
+    Measurer *measurer = rating->measurer;
+    int count = rating->survivors.count;
+    rating->trials = arena_array(rating->arena, Trial, count);
+    for (int i = 0; i < count; i++)
+        rating->trials[i] = trial_of(rating, &rating->survivors.at[i].schedule);
+    if (!measurer->build(measurer, rating->trials, count, error) || !time_survivors(rating, error))
+        return false;
+
+    Trial *chosen = arena_new(rating->arena, Trial), *built = NULL;
+    Schedule schedule = combine(rating);
+    *chosen = trial_of(rating, &schedule);
+    for (int i = 0; i < count; i++) {
+        Trial *trial = &rating->trials[i];
+        double ratio = mean_ratio(rating, rating->survivors.at[i].times, rating->samples.count);
+        if (trial_hash(&trial->schedule) == trial_hash(&schedule))
+            built = trial;
+        else if (!record(rating, trial, trial->note[0] ? OUTCOME_LOST : OUTCOME_NONE, ratio, error))
+            return false;
+    }
+    if (trial_hash(&schedule) == trial_hash(&rating->study->best))
+        return true;
+    if (!built && !measurer->build(measurer, built = chosen, 1, error))
+        return false;
+    return built->twin || contest(rating, built, error);
+}
+
+static double share_of(const Study *study) {
+    return study->is_retired ? 0 : study->calls * study->seconds;
+}
+
+static Study *costliest(Queue *queue) {
+    Study *found = NULL;
+    for (Study *study = queue->studies; study < queue->studies + queue->count; study++)
+        if (study->task->dimensions.count && share_of(study) > (found ? share_of(found) : 0))
+            found = study;
+    return found;
+}
+
+// Its part of the time that is left, by its part of what is still to be tuned.
+static double deadline_of(const Queue *queue, const Study *study) {
+    double open = 0;
+    for (const Study *other = queue->studies; other < queue->studies + queue->count; other++)
+        open += share_of(other);
+    return queue->measurer->now(queue->measurer) +
+           queue->measurer->seconds_left(queue->measurer) * share_of(study) / open;
+}
+
+bool rates_measure(Queue *queue, const Graph *graph, Error *error) {
+    double negligible = NEGLIGIBLE * queue_standing(queue).latency;
+    bool is_well = true;
+    for (Study *study; is_well && (study = costliest(queue)); study->is_retired = true) {
+        int64_t room = queue_budget(queue) - 1; // one is for the combination
+        if (room < 1 || share_of(study) < negligible || !study->space->typical)
+            continue;
+        Rating rating = {arena_create(),  queue,
+                         queue->measurer, (int)(study - queue->studies),
+                         study,           deadline_of(queue, study)};
+        find_survivors(&rating, graph, room);
+        is_well = !has_news(&rating) || rate_task(&rating, error);
+        arena_destroy(rating.arena);
+    }
+    return is_well;
+}

@@ -1,0 +1,106 @@
+// Tuning a task with a run-time dimension, on a scripted machine.
+#include "support/test.h"
+
+#include "schedule/synthesis.h"
+#include "schedule/ukernel.h"
+#include "search/search.h"
+#include "support/workshop.h"
+
+#include <string.h>
+
+enum { FEW_ROWS = 20 };
+
+static int set_up(void **state) {
+    *state = workshop_create_ranged(192, "rows", 512, &(Dimension){0});
+    return 0;
+}
+
+static int tear_down(void **state) {
+    pool_destroy(((Workshop *)*state)->pool);
+    return 0;
+}
+
+static int32_t sweep_at(const Workshop *shop, const Schedule *schedule, int64_t rows) {
+    Pool *pool = pool_create(shop->pool);
+    int chosen = synthesis_choice(pool, shop->spaces[0], schedule, &rows);
+    pool_destroy(pool);
+    return schedule_ukernel(schedule, chosen).stages[0][DECIDE_SWEEP];
+}
+
+// What the analytic model cannot know: few rows are best swept down, and more of them across.
+static double scripted_seconds(Script *script, int task, const Schedule *schedule) {
+    (void)task;
+    const Workshop *shop = script->context;
+    int64_t rows = script->sizes ? script->sizes[0] : shop->plan->graph->typical[0];
+    return 1e-6 * (double)rows * (sweep_at(shop, schedule, rows) == (rows < FEW_ROWS) ? 0.7 : 1);
+}
+
+static Standing tune(Workshop *shop, Script *script, int64_t trials, Schedule *stored) {
+    SearchSetup setup = {.plan = shop->plan,
+                         .spaces = shop->spaces,
+                         .name = "layer",
+                         .archive = {workshop_open(shop, STORE_WRITE), shop->platform, "cc"},
+                         .trials = trials};
+    Search *search = search_open(shop->arena, &setup, &shop->error);
+    int count;
+    if (!search || !search_start(search, &script->measurer, (Goal){0}, &shop->error) ||
+        !search_run(search, &shop->error) ||
+        !store_choose(setup.archive.store, shop->platform, shop->plan, shop->spaces, stored, &count,
+                      &shop->error))
+        test_stop("%s", shop->error.message);
+    return search_standing(search);
+}
+
+static void measured_rates_are_stored_and_decide(void **state) {
+    Workshop *shop = *state;
+    Script script = script_create(scripted_seconds, shop);
+    script.noise = 0.02;
+    Schedule stored;
+    Standing standing = tune(shop, &script, 0, &stored);
+    assert_in_range(standing.trials, 2, MOST_SURVIVORS + 1);
+    assert_true(standing.training_seconds == 0);
+    assert_int_equal(sweep_at(shop, &stored, 5), 1);
+    assert_int_equal(sweep_at(shop, &stored, 128), 0);
+    assert_int_equal(script.checks, stored.other_count + 1);
+
+    Schedule again;
+    script = script_create(scripted_seconds, shop);
+    assert_int_equal(tune(shop, &script, 0, &again).trials, 0);
+    assert_memory_equal(&again, &stored, sizeof stored);
+}
+
+static Outcome is_wrong(const Trial *trial) {
+    return trial->sizes && trial->sizes[0] < FEW_ROWS ? OUTCOME_WRONG : OUTCOME_NONE;
+}
+
+static void a_combination_with_one_wrong_ukernel_is_not_kept(void **state) {
+    Workshop *shop = *state;
+    Script script = script_create(scripted_seconds, shop);
+    script.fault = is_wrong;
+    Schedule stored, analytic = schedule_default(shop->spaces[0]);
+    assert_int_equal(tune(shop, &script, 0, &stored).failures, 1);
+    assert_memory_equal(&stored, &analytic, sizeof stored);
+}
+
+static void budgets_are_kept(void **state) {
+    Workshop *shop = *state;
+    Schedule stored;
+    Script script = script_create(scripted_seconds, shop);
+    assert_in_range(tune(shop, &script, 3, &stored).trials, 1, 3);
+
+    script = script_create(scripted_seconds, shop);
+    script.build_seconds = 0;
+    script.deadline = 0.01;
+    tune(shop, &script, 0, &stored);
+    assert_true(script.clock < 0.011);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup_teardown(measured_rates_are_stored_and_decide, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_combination_with_one_wrong_ukernel_is_not_kept, set_up,
+                                        tear_down),
+        cmocka_unit_test_setup_teardown(budgets_are_kept, set_up, tear_down),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
