@@ -105,13 +105,25 @@ Schedule schedule_adapt(const Space *space, const Pattern *donor) {
     return fit(space, borrow(space, donor));
 }
 
-Schedule schedule_adapt_tiles(const Space *space, const Pattern *donor) {
+static Schedule adapt_only(const Space *space, const Pattern *donor, bool (*is_kept)(Decision)) {
     Schedule partial = borrow(space, donor);
     for (int stage = 0; stage < MAX_STAGES; stage++)
         for (Decision i = 0; i < DECISION_COUNT; i++)
-            if (is_extent(i) || i == DECIDE_SPLIT)
+            if (!is_kept(i))
                 partial.stages[stage][i] = UNDECIDED;
     return schedule_complete(space, &partial);
+}
+
+static bool is_fusion(Decision decision) {
+    return decision == DECIDE_FUSE;
+}
+
+static bool suits_any_shape(Decision decision) {
+    return !is_extent(decision) && decision != DECIDE_SPLIT;
+}
+
+Schedule schedule_adapt_tiles(const Space *space, const Pattern *donor) {
+    return adapt_only(space, donor, suits_any_shape);
 }
 
 static bool has_same_phases(const Pattern *a, const Pattern *b) {
@@ -140,8 +152,8 @@ static void change_stage(int32_t *decided, const int32_t *before, const int32_t 
 
 Schedule schedule_adapt_change(const Space *space, const Schedule *start, const Pattern *before,
                                const Pattern *after) {
-    if (!has_same_phases(before, after)) // then no decision compares with its earlier value
-        return schedule_adapt_tiles(space, after);
+    if (!has_same_phases(before, after)) // then no other decision compares with its earlier value
+        return adapt_only(space, after, is_fusion);
     Pattern blank = blank_of(space, start->winograd);
     int sources[MAX_STAGES];
     pair_stages(&blank, after, sources);

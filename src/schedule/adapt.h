@@ -25,6 +25,7 @@ Schedule schedule_adapt(const Space *space, const Pattern *donor);
 Schedule schedule_adapt_tiles(const Space *space, const Pattern *donor);
 
 // Carries over only what tuning taught the donor: changes `start` as `before` changed into `after`.
-// Extents are scaled, and other decisions that changed are copied.
+// Extents are scaled, and other decisions that changed are copied. If the algorithm or the fusion
+// changed, that alone is kept.
 Schedule schedule_adapt_change(const Space *space, const Schedule *start, const Pattern *before,
                                const Pattern *after);

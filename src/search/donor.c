@@ -8,9 +8,32 @@
 
 enum { MOST_CANDIDATES = 256, MOST_DONORS = 16 };
 
-#define FAMILY_WORTH 0.5  // of a task that shares only the family, beside one that shares the class
+#define COUSIN_WORTH 0.8  // of a task whose class differs only in element-wise work
+#define FAMILY_WORTH 0.25 // of one that shares no more than the family
 #define FOREIGN_WORTH 0.7 // for each way in which the platform differs
 #define HALVING_OCTAVES 2 // likeness halves when the extents differ by so many doublings in all
+
+// In a class such as "conv+add+max,pool+max", the stages' core operations stand before the "+".
+static bool have_same_cores(const char *a, const char *b) {
+    for (;;) {
+        size_t size = strcspn(a, "+,");
+        if (size != strcspn(b, "+,") || memcmp(a, b, size) != 0)
+            return false;
+        a = strchr(a, ',');
+        b = strchr(b, ',');
+        if (!a || !b)
+            return a == b;
+        a++;
+        b++;
+    }
+}
+
+static double kinship(const Task *task, const char *kernel_class, bool is_in_family) {
+    return strcmp(task->kernel_class, kernel_class) == 0       ? 1
+           : have_same_cores(task->kernel_class, kernel_class) ? COUSIN_WORTH
+           : is_in_family                                      ? FAMILY_WORTH
+                                                               : 0;
+}
 
 // Models -----------------------------------------------------------------------------------------
 
@@ -69,17 +92,19 @@ static ClassList find_classes(Arena *arena, const Need *needs, int count) {
     return classes;
 }
 
-// For a class that the donor lacks, its tasks of the same family count instead, for less.
+// Related tasks count too, for less, so that a model is found for a class that none has.
 static void score(Donor *donor, const StoredModel *model, ClassList classes) {
     *donor = (Donor){donor->id, model->name, model->digest};
     list_each (class, classes) {
-        int in_class = 0, in_family = 0;
+        int in_class = 0;
+        double supply = 0;
         list_each (held, model->holdings) {
-            in_class += strcmp(held->kernel_class, class->member->kernel_class) ? 0 : held->tasks;
-            in_family += strcmp(held->family, class->member->family) ? 0 : held->tasks;
+            double worth = kinship(class->member, held->kernel_class,
+                                   strcmp(held->family, class->member->family) == 0);
+            in_class += worth == 1 ? held->tasks : 0;
+            supply += worth * worth * held->tasks;
         }
-        double supply = in_class ? sqrt(in_class) : FAMILY_WORTH * (in_family > 0);
-        donor->score += class->share * class->share * supply;
+        donor->score += class->share * class->share * sqrt(supply);
         donor->classes += in_class > 0;
         donor->tasks += in_class;
     }
@@ -142,7 +167,7 @@ double *donors_likeness(Arena *arena, const Need *need) {
             octaves += fabs(own.octaves[measure] - other.octaves[measure]);
         likeness[i] = isfinite(octaves) ? exp2(-octaves / HALVING_OCTAVES) : 0;
         likeness[i] *= pow(FOREIGN_WORTH, offer->foreignness);
-        likeness[i] *= strcmp(offer->kernel_class, need->task->kernel_class) ? FAMILY_WORTH : 1;
+        likeness[i] *= kinship(need->task, offer->kernel_class, true);
     }
     return likeness;
 }

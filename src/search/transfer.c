@@ -11,10 +11,10 @@
 
 enum { SHORTLIST = 10, MOST_ATTEMPTS = 24, TRIALS_PER_JOB = 6 };
 
-#define LEAST_GAIN 0.01    // is ascribed to an offer that is only its task's analytic schedule
+#define LEAST_GAIN 0.01    // is ascribed to a hint that is only an analytic schedule
 #define LARGEST_GAIN 0.15  // a larger one mended something peculiar to its task
-#define DOUBT 0.15         // weight falls by e for each such share that the analytic model adds
-#define FATIGUE 0.8        // a task's promise shrinks by this with each trial
+#define DOUBT 0.08         // the analytic model is often off by this share, and seldom by much more
+#define FATIGUE 0.85       // a task's promise shrinks by this with each trial
 #define LEAST_PROMISE 1e-6 // of the model's time
 
 // An offer that is shortlisted.
@@ -140,7 +140,8 @@ static bool shortlist(Transfer *transfer, int task, Error *error) {
     for (int i = 0; i < need->offers.count; i++) {
         const Offer *offer = &need->offers.at[i];
         weights[i] *= fmax(LEAST_GAIN, fmin(1 - offer->relative, LARGEST_GAIN));
-        if (offer->is_same_task && !offer->foreignness) // the study has started from that
+        // The study has started from its own best, and an analytic schedule teaches nothing.
+        if (offer->is_same_task ? !offer->foreignness : offer->relative >= 1)
             weights[i] = 0;
     }
     for (int taken = 0; taken < SHORTLIST && need->offers.count; taken++) {
@@ -155,11 +156,16 @@ static bool shortlist(Transfer *transfer, int task, Error *error) {
     return true;
 }
 
+// A trial at one size cannot judge a schedule for a task with run-time dimensions.
+static bool can_take(const Transfer *transfer, int task) {
+    return transfer->needs[task].share > 0 && !transfer->needs[task].task->dimensions.count;
+}
+
 static bool look_up(Transfer *transfer, Error *error) {
     double start = clock_now();
     bool is_well = choose_donor(transfer, error);
     for (int i = 0; is_well && i < transfer->count; i++)
-        is_well = !transfer->needs[i].share || shortlist(transfer, i, error);
+        is_well = !can_take(transfer, i) || shortlist(transfer, i, error);
     transfer->summary.lookup_seconds = clock_now() - start;
     return is_well;
 }
@@ -184,7 +190,7 @@ static void add_bid(Arena *arena, Taker *taker, const Lead *lead, Schedule sched
         return;
     // The analytic model has been wrong about whatever won on this very task.
     double excess = schedule_cost(study->space, &schedule).cycles / study->cost.cycles - 1;
-    double doubt = lead->offer->is_same_task ? 1 : exp(-fmax(excess, 0) / DOUBT);
+    double doubt = lead->offer->is_same_task ? 1 : fmin(exp(1 - excess / DOUBT), 1);
     double weight = worth * doubt * lead->weight * *lead->trust;
     int place = 0;
     while (place < taker->bids.count && !is_same(&taker->bids.at[place].schedule, &schedule))
@@ -205,12 +211,12 @@ static void make_bids(Arena *arena, Taker *taker) {
     double fresh = study_has_improved(study) ? 0.5 : 1;
     memset(&taker->bids, 0, sizeof taker->bids);
     list_each (lead, taker->leads) {
-        add_bid(arena, taker, lead, lead->copied, lead->offer->is_same_task ? 2 : 0.5 * fresh);
-        add_bid(arena, taker, lead, lead->retiled, 0.5 * fresh);
+        add_bid(arena, taker, lead, lead->copied, lead->offer->is_same_task ? 2 : fresh);
+        add_bid(arena, taker, lead, lead->retiled, 0.7 * fresh);
         if (lead->before.stages)
             add_bid(arena, taker, lead,
                     schedule_adapt_change(study->space, &study->best, &lead->before, &lead->after),
-                    1);
+                    0.7);
     }
 }
 

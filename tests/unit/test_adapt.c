@@ -75,7 +75,8 @@ static void malformed_text_is_no_pattern(void **state) {
         {"sideways | rows=1", "is not an algorithm"},
         {"direct", "expected 1 to 12 stages"},
         {"direct | | | | | | | | | | | | |", "expected 1 to 12 stages"},
-        {"direct | rows=1;exit(0)", "whole number"},
+        {"direct | rows=1*/exit(0)", "whole number"},
+        {"direct | rows=1;exit(0)", "is not an algorithm"},
     };
     for (int i = 0; i < COUNT_OF(CASES); i++) {
         Pattern pattern;

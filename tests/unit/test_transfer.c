@@ -151,8 +151,17 @@ static void the_family_stands_in_for_the_class(void **state) {
     Run *run = transfer_from(shop, DONOR_POOL, 1000);
     assert_null(run->summary.donor);
     assert_int_equal(run->summary.trials, 0);
-    workshop_sql(shop, "UPDATE tasks SET class = 'matmul+add', family = 'matmul' WHERE id = 1");
+    workshop_sql(shop, "UPDATE tasks SET class = 'map,matmul', family = 'matmul' WHERE id = 1");
     assert_relative(transfer_from(shop, DONOR_FIRST, 1000), 0.8);
+}
+
+static void related_classes_count_for_less(void **state) {
+    Workshop *shop = *state;
+    add_donor(shop, "related.onnx", (int64_t[]){320, 160}, 2, GOOD);
+    workshop_sql(shop, "UPDATE tasks SET class = iif(id = 1, 'matmul+add+max', 'matmul,map')");
+    const Donor *donor = transfer_from(shop, DONOR_POOL, 1)->summary.ranking.at;
+    assert_float_equal(donor->score, sqrt(0.8 * 0.8 + 0.25 * 0.25), 1e-6);
+    assert_int_equal(donor->classes, 0);
 }
 
 static void the_nearest_shape_is_tried_first(void **state) {
@@ -200,6 +209,7 @@ int main(void) {
         TEST(the_heuristic_ranks_donors),
         TEST(a_named_donor_is_the_only_one),
         TEST(the_family_stands_in_for_the_class),
+        TEST(related_classes_count_for_less),
         TEST(the_nearest_shape_is_tried_first),
         cmocka_unit_test(other_platforms_give_hints_that_are_measured_again),
         TEST(nonsense_in_the_database_is_passed_over),
