@@ -1,7 +1,8 @@
 // Times schedules again, each in alternation with the analytic schedule of its task.
 //
 // A search keeps what measured fastest, so its own times flatter it. These decide nothing, and so
-// are free of that luck.
+// are free of that luck. On a shared machine even the ratio of two kernels changes from second to
+// second, as neighbours come and go. So each schedule gets many short *visits*, far apart in time.
 //
 // LIST is a JSON list of objects with a "digest" and a "schedule". The result has "relative", their
 // times over the analytic schedules' in that order, and "milliseconds", by digest, for all calls of
@@ -16,15 +17,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { BATCH = 32, PAIRS_AT_ONCE = 8 };
+enum { BATCH = 256, VISIT_PAIRS = 5, FEWEST_VISITS = 4, MOST_VISITS = 64 };
 
-#define MODEL_ERROR 5e-4 // the standard error that one kernel may add, over the model's latency
-#define ALLOWANCE 3.0    // the time that one kernel may take, over its even share of what is left
+#define MODEL_ERROR 3e-4 // the standard error that one kernel may add, over the model's latency
 
 typedef struct {
-    double log_sum; // of the seconds of one call, in each of `count` matches
+    double log_ratios[MOST_VISITS * (VISIT_PAIRS / 2)]; // ascending
     int count;
-    Map relatives; // from the hash of a schedule
+} Visits;
+
+typedef struct {
+    double log_sum; // of the seconds of one call, in each of `count` visits
+    int count;
+    Map visits; // from the hash of a schedule; twins share theirs
 } Analytic;
 
 typedef struct {
@@ -33,7 +38,6 @@ typedef struct {
     Measurer *measurer;
     Analytic *analytics; // one for each task
     double deadline;
-    int left; // schedules
 } Retiming;
 
 static double task_seconds(const Retiming *retiming, int task) {
@@ -48,84 +52,109 @@ static double share_of_model(const Retiming *retiming, int task) {
     return task_seconds(retiming, task) / total;
 }
 
-// Of the median ratio, from the median deviation.
-static double standard_error(const Trial *trial, double ratio) {
-    TimedPair deviations[MAX_PAIRS] = {0};
-    for (int i = 0; i < trial->pair_count; i++)
-        deviations[i].candidate =
-            fabs(trial->pairs[i].candidate / trial->pairs[i].reference - ratio);
-    return 1.86 * match_score(deviations, trial->pair_count).candidate / sqrt(trial->pair_count);
+static Visits *visits_of(const Retiming *retiming, int task, uint64_t hash) {
+    return map_find(&retiming->analytics[task].visits, &hash, sizeof hash);
 }
 
-// Pairs go where they matter: to kernels that are large, noisy and nearly as fast as the analytic.
-static bool wants_more(const Retiming *retiming, const Trial *trial) {
-    double ratio = match_score(trial->pairs, trial->pair_count).ratio;
-    double error = standard_error(trial, ratio);
-    return trial->pair_count + PAIRS_AT_ONCE <= MAX_PAIRS && error > (ratio - 1) / 20 &&
-           error * share_of_model(retiming, trial->task) > MODEL_ERROR;
-}
-
-static bool add_pairs(Retiming *retiming, Trial *trial, Error *error) {
-    int before = trial->pair_count;
-    if (!trial->outcome &&
-        !retiming->measurer->time(retiming->measurer, trial, PAIRS_AT_ONCE, error))
-        return false;
-    return trial->pair_count > before ||
-           fail(error, "a kernel of task %s failed: %s",
-                retiming->subject->plan->tasks.at[trial->task].task->digest.hex, trial->note);
-}
-
-static void remember(Retiming *retiming, const Trial *trial, double relative) {
+// Says whether the trial has code of its own to time.
+static bool enrol(Retiming *retiming, const Trial *trial) {
     uint64_t hash = trial_hash(&trial->schedule);
-    map_insert(&retiming->analytics[trial->task].relatives, &hash, sizeof hash,
-               arena_copy(retiming->arena, &relative, sizeof relative));
-}
-
-static const double *recall(const Retiming *retiming, int task, uint64_t hash) {
-    return map_find(&retiming->analytics[task].relatives, &hash, sizeof hash);
-}
-
-static bool time_analytic(Retiming *retiming, Trial *trial, Error *error) {
-    if (!add_pairs(retiming, trial, error))
+    if (visits_of(retiming, trial->task, hash))
         return false;
-    trial->seconds = match_score(trial->pairs, trial->pair_count).candidate;
-    retiming->analytics[trial->task] =
-        (Analytic){log(trial->seconds), 1, {.arena = retiming->arena}};
-    retiming->measurer->promote(retiming->measurer, trial);
-    remember(retiming, trial, 1);
+    map_insert(&retiming->analytics[trial->task].visits, &hash, sizeof hash,
+               trial->twin ? visits_of(retiming, trial->task, trial->twin)
+                           : arena_new(retiming->arena, Visits));
+    return !trial->twin;
+}
+
+// The mean of the middle half. The analytic schedule has no visits, and is 1.
+static double relative_of(const Visits *visits) {
+    int skipped = visits->count / 4;
+    double sum = 0;
+    for (int i = skipped; i < visits->count - skipped; i++)
+        sum += visits->log_ratios[i];
+    return visits->count ? exp(sum / (visits->count - 2 * skipped)) : 1;
+}
+
+// Visits go where they matter: to kernels that are large, noisy and not far behind the analytic.
+static bool wants_visit(const Retiming *retiming, int task, const Visits *visits) {
+    double relative = relative_of(visits), squares = 0;
+    for (int i = 0; i < visits->count; i++)
+        squares += pow(visits->log_ratios[i] - log(relative), 2);
+    double error = relative * sqrt(squares / (visits->count * (visits->count - 1)));
+    return error > (relative - 1) / 25 && error * share_of_model(retiming, task) > MODEL_ERROR;
+}
+
+static bool time_afresh(Retiming *retiming, Trial *trial, Error *error) {
+    trial->pair_count = 0;
+    if (!trial->outcome && !retiming->measurer->time(retiming->measurer, trial, VISIT_PAIRS, error))
+        return false;
+    if (trial->pair_count < VISIT_PAIRS)
+        return fail(error, "a kernel of task %s failed: %s",
+                    retiming->subject->plan->tasks.at[trial->task].task->digest.hex, trial->note);
+    Score score = match_score(trial->pairs, trial->pair_count);
+    trial->seconds = score.candidate;
+    Analytic *analytic = &retiming->analytics[trial->task];
+    analytic->log_sum += log(trial->is_baseline ? score.candidate : score.reference);
+    analytic->count++;
     return true;
 }
 
-static bool time_schedule(Retiming *retiming, Trial *trial, Error *error) {
-    double now = clock_now(), end = now + ALLOWANCE * (retiming->deadline - now) / retiming->left--;
-    if (recall(retiming, trial->task, trial_hash(&trial->schedule)))
-        return true;
-    if (trial->twin) {
-        remember(retiming, trial, *recall(retiming, trial->task, trial->twin));
-        return true;
-    }
-    do {
-        if (!add_pairs(retiming, trial, error))
+static bool time_analytics(Retiming *retiming, Trial *trials, int count, Error *error) {
+    for (Trial *trial = trials; trial < trials + count; trial++) {
+        if (!time_afresh(retiming, trial, error))
             return false;
-    } while (wants_more(retiming, trial) && clock_now() < end);
-    Score score = match_score(trial->pairs, trial->pair_count);
-    retiming->analytics[trial->task].log_sum += log(score.reference);
-    retiming->analytics[trial->task].count++;
-    remember(retiming, trial, score.ratio);
+        retiming->measurer->promote(retiming->measurer, trial);
+        enrol(retiming, trial);
+    }
+    return true;
+}
+
+// A kernel runs faster after itself than after the other, by as much as a fifth. Over two pairs in
+// a row that cancels, whatever their order, except with the first.
+static void add_visit(Visits *visits, const TimedPair *pairs) {
+    for (const TimedPair *two = pairs + 1; two + 1 < pairs + VISIT_PAIRS; two += 2) {
+        double log_ratio =
+            log(two[0].candidate * two[1].candidate / (two[0].reference * two[1].reference)) / 2;
+        int place = visits->count++;
+        for (; place && visits->log_ratios[place - 1] > log_ratio; place--)
+            visits->log_ratios[place] = visits->log_ratios[place - 1];
+        visits->log_ratios[place] = log_ratio;
+    }
+}
+
+static bool time_schedules(Retiming *retiming, Trial *trials, int count, double end, Error *error) {
+    bool is_own[BATCH];
+    for (int i = 0; i < count; i++)
+        is_own[i] = enrol(retiming, &trials[i]);
+    for (int sweep = 0; sweep < FEWEST_VISITS || (sweep < MOST_VISITS && clock_now() < end);
+         sweep++) {
+        for (int i = 0; i < count; i++) {
+            Trial *trial = &trials[i];
+            Visits *visits = visits_of(retiming, trial->task, trial_hash(&trial->schedule));
+            if (!is_own[i] ||
+                (sweep >= FEWEST_VISITS && !wants_visit(retiming, trial->task, visits)))
+                continue;
+            if (!time_afresh(retiming, trial, error))
+                return false;
+            add_visit(visits, trial->pairs);
+        }
+    }
     return true;
 }
 
 typedef List(Trial) TrialList;
 
+// Each batch has its share of the time that is left.
 static bool time_all(Retiming *retiming, TrialList trials, Error *error) {
     for (int first = 0; first < trials.count; first += BATCH) {
         Trial *batch = trials.at + first;
-        int count = (int)min_of(BATCH, trials.count - first);
-        if (!retiming->measurer->build(retiming->measurer, batch, count, error))
+        int left = trials.count - first, count = (int)min_of(BATCH, left);
+        double now = clock_now(), end = now + (retiming->deadline - now) * count / left;
+        if (!retiming->measurer->build(retiming->measurer, batch, count, error) ||
+            !(batch->is_baseline ? time_analytics(retiming, batch, count, error)
+                                 : time_schedules(retiming, batch, count, end, error)))
             return false;
-        for (Trial *trial = batch; trial < batch + count; trial++)
-            if (!(trial->is_baseline ? time_analytic : time_schedule)(retiming, trial, error))
-                return false;
     }
     return true;
 }
@@ -160,8 +189,9 @@ static void describe(const Retiming *retiming, TrialList trials, Tree *result) {
                         1e3 * task_seconds(retiming, i));
     Tree *relatives = tree_put_list(result, "relative");
     list_each (trial, trials)
-        tree_put_number(relatives, NULL,
-                        *recall(retiming, trial->task, trial_hash(&trial->schedule)));
+        tree_put_number(
+            relatives, NULL,
+            relative_of(visits_of(retiming, trial->task, trial_hash(&trial->schedule))));
 }
 
 static bool run(const Subject *subject, char **arguments, Tree *result, Error *error) {
@@ -170,14 +200,15 @@ static bool run(const Subject *subject, char **arguments, Tree *result, Error *e
                          .deadline = clock_now() + strtod(arguments[1], NULL)};
     RigSetup setup = {subject->pool, subject->plan, subject->spaces, .cutoff = {INFINITY}};
     TrialList analytics = {0}, trials = {0};
-    for (int i = 0; i < subject->count; i++)
+    for (int i = 0; i < subject->count; i++) {
+        retiming.analytics[i].visits.arena = arena;
         list_push(arena, &analytics,
                   (Trial){i, schedule_default(subject->spaces[i]), .is_baseline = true});
+    }
     bool is_done = read_trials(&retiming, arguments[0], &trials, error) &&
                    (setup.crew = crew_hire(
                         arena, &(CrewSetup){"native", .threads = subject->threads}, error)) &&
                    (retiming.measurer = rig_create(arena, &setup));
-    retiming.left = trials.count;
     is_done =
         is_done && time_all(&retiming, analytics, error) && time_all(&retiming, trials, error);
     if (is_done)
