@@ -63,6 +63,7 @@ static const char *pattern_of(const Statement *statement) {
     case DO_PREFETCH: return "kt_prefetch(&$p, $i)";
     case DO_FENCE: return "kt_fence()";
     case DO_BARRIER: return "kt_barrier()";
+    case DO_FULL_BARRIER: return "kt_full_barrier()";
     case DO_LET: return "const kt_index $v = $i";
     case DO_POINT: return "$Q *$q = ($Q *)$B + ($i)";
     case DO_ADVANCE: return "$q += $i";

@@ -38,11 +38,12 @@ void emit_image(Text *text, const char *bytes, size_t size) {
                 hash_bytes(bytes, size), size);
 }
 
-// What other threads write may change at a barrier, which `restrict` would deny.
+// With `restrict` a compiler may move a load across a barrier. It would do so too if it could
+// tell that the stores go elsewhere.
 static void add_parameter(Text *text, const Spelling *spelling, const Parameter *parameter) {
     const Buffer *buffer = parameter->buffer;
     const char *constant = parameter->is_written ? "" : "const ", *name = buffer->name;
-    const char *alone = parameter->is_read && parameter->is_written ? "" : "__restrict__ ";
+    const char *alone = parameter->is_ordered || parameter->is_written ? "" : "__restrict__ ";
     if (spelling->has_addresses)
         text_format(text, "%s%s *%s%s", constant, spell_element_type(buffer->type), alone, name);
     else

@@ -47,20 +47,21 @@ typedef enum {
     DO_MASK,      // true in the first `index` lanes
     DO_DECLARE,   // a value that may be assigned, starting as args[0]
 
-    DO_ASSIGN,      // result = args[0]
-    DO_ADD_PRODUCT, // result += args[0] * args[1], in the same register; with a
-                    // constant `index`, that lane of args[0] stands for all
-    DO_INSERT,      // lane `index` of result = args[0]
-    DO_STORE,       // args[0] to `address`
-    DO_PREFETCH,    // toward L2, `index` bytes past `address`; it need not be valid
-    DO_FENCE,       // loads are not moved or merged across it, which keeps registers free
-    DO_BARRIER,     // waits for the threads of the block, and for what they have stored
-    DO_LET,         // variable = index
-    DO_POINT,       // pointer = address.buffer + index, counted in the pointer's elements
-    DO_ADVANCE,     // pointer += index
-    DO_LOOKUP,      // variable = args[0] if that is in [0, index); else 0, and the call fails
-    DO_FOR,         // `body` for variable in [first, index)
-    DO_IF,          // `body` where the condition `index` holds, else `otherwise`
+    DO_ASSIGN,       // result = args[0]
+    DO_ADD_PRODUCT,  // result += args[0] * args[1], in the same register; with a
+                     // constant `index`, that lane of args[0] stands for all
+    DO_INSERT,       // lane `index` of result = args[0]
+    DO_STORE,        // args[0] to `address`
+    DO_PREFETCH,     // toward L2, `index` bytes past `address`; it need not be valid
+    DO_FENCE,        // loads are not moved or merged across it, which keeps registers free
+    DO_BARRIER,      // waits for the threads of the block, and their stores to its memory
+    DO_FULL_BARRIER, // and for their stores to the device's
+    DO_LET,          // variable = index
+    DO_POINT,        // pointer = address.buffer + index, counted in the pointer's elements
+    DO_ADVANCE,      // pointer += index
+    DO_LOOKUP,       // variable = args[0] if that is in [0, index); else 0, and the call fails
+    DO_FOR,          // `body` for variable in [first, index)
+    DO_IF,           // `body` where the condition `index` holds, else `otherwise`
 } Action;
 
 typedef struct Statement Statement;
@@ -80,7 +81,8 @@ struct Statement {
 
 typedef struct {
     const Buffer *buffer;
-    bool is_read, is_written;
+    bool is_written;
+    bool is_ordered; // its loads must stay on their side of a barrier
 } Parameter;
 
 // On a GPU a phase is one launch: every thread of every block runs its body.

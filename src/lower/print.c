@@ -21,6 +21,7 @@ static const char *const ACTIONS[] = {
     [DO_PREFETCH] = "prefetch",
     [DO_FENCE] = "fence",
     [DO_BARRIER] = "barrier",
+    [DO_FULL_BARRIER] = "full_barrier",
     [DO_LET] = "let",
     [DO_POINT] = "point",
     [DO_ADVANCE] = "advance",

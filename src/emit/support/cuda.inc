@@ -15,6 +15,7 @@
 #define kt_bits_of __float_as_uint
 #define kt_float_of __uint_as_float
 #define kt_barrier __syncthreads
+#define kt_full_barrier __syncthreads
 
 typedef float4 kt_vector;
 typedef int4 kt_mask; // each lane 0 or -1

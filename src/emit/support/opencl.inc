@@ -30,7 +30,8 @@
 #define KT_INFINITY INFINITY
 #define kt_bits_of(x) as_uint(x)
 #define kt_float_of(bits) as_float(bits)
-#define kt_barrier() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#define kt_barrier() barrier(CLK_LOCAL_MEM_FENCE)
+#define kt_full_barrier() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 
 typedef float4 kt_vector;
 typedef int4 kt_mask; // each lane 0 or -1

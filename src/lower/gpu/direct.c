@@ -251,7 +251,7 @@ void lower_fused(Launcher *launcher, const Form *forms, const Schedule *schedule
         else
             compute_row(&work, &slot, &values);
         if (i < last)
-            launch_barrier(launcher);
+            loops_add(builder, (Statement){.action = DO_FULL_BARRIER});
     }
     launch_close(launcher);
 }

@@ -10,6 +10,7 @@ typedef struct {
     Pool *pool;
     Grid *grid;
     bool is_misaligned;
+    bool is_between_barriers;
     Map definitions; // of the variables that a DO_LET sets
 } Survey;
 
@@ -63,7 +64,15 @@ static void note_access(Survey *survey, Statement *statement) {
     if (home == BUFFER_LOCAL)
         return;
     Parameter *parameter = parameter_for(survey, address->buffer);
-    *(statement->action == DO_STORE ? &parameter->is_written : &parameter->is_read) = true;
+    parameter->is_written |= statement->action == DO_STORE;
+    parameter->is_ordered |= survey->is_between_barriers;
+}
+
+static bool has_barrier(const Block *block) {
+    bool found = false;
+    list_each (statement, *block)
+        found |= (*statement)->action == DO_BARRIER;
+    return found;
 }
 
 static void survey_block(Survey *survey, const Block *block) {
@@ -79,12 +88,15 @@ static void survey_block(Survey *survey, const Block *block) {
             map_put(&survey->definitions, statement->variable, statement->index);
         if (statement->address.buffer)
             note_access(survey, statement);
+        bool was_between = survey->is_between_barriers;
+        survey->is_between_barriers |= has_barrier(&statement->body);
         survey_block(survey, &statement->body);
+        survey->is_between_barriers = was_between;
         survey_block(survey, &statement->otherwise);
     }
 }
 
 void grid_survey(Pool *pool, const Phase *phase, Grid *grid, bool is_misaligned) {
-    Survey survey = {pool, grid, is_misaligned, {.arena = pool->arena}};
+    Survey survey = {pool, grid, is_misaligned, false, {.arena = pool->arena}};
     survey_block(&survey, &phase->body);
 }

@@ -81,24 +81,28 @@ static void open_grid(Product *product, const Outlet *outlet) {
     product->blocks[fast] = digits.at[3];
 }
 
-// A warp takes four rows of eight threads where it can. It then reads the fewest distinct values
-// from the block's memory, and still writes whole cache lines.
+// A warp takes four rows of eight threads where it can, and neighbours go down a pair of rows
+// before they go across. Then on either side of the product, every four threads read just two
+// vectors, which NVIDIA's shared memory serves at twice the rate.
 static void place_thread(Product *product) {
     Pool *pool = product->pool;
     const int *spread = product->tiling.spread;
-    bool has_patches = spread[LEFT] % WARP_ROWS == 0 && spread[RIGHT] % WARP_COLUMNS == 0;
-    int64_t down = has_patches ? WARP_ROWS : 1, across = has_patches ? WARP_COLUMNS : 1;
-    Indices counts = indices_of_numbers(pool,
-                                        (int64_t[]){product->tiling.team, spread[LEFT] / down,
-                                                    spread[RIGHT] / across, down, across},
-                                        5);
+    int64_t across = gcd_of(spread[RIGHT], WARP_COLUMNS), pair = gcd_of(spread[LEFT], 2);
+    int64_t down = gcd_of(spread[LEFT], WARP_ROWS * WARP_COLUMNS / across);
+    int64_t extents[] = {product->tiling.team,
+                         spread[LEFT] / down,
+                         spread[RIGHT] / across,
+                         down / pair,
+                         across,
+                         pair};
+    Indices counts = indices_of_numbers(pool, extents, COUNT_OF(extents));
     Indices digits = indices_unflatten(pool, product->launcher->grid->thread, &counts);
+    const Index *row = index_add(pool, index_times(pool, digits.at[3], pair), digits.at[5]);
+    row = index_add(pool, index_times(pool, digits.at[1], down), row);
+    const Index *column = index_add(pool, index_times(pool, digits.at[2], across), digits.at[4]);
     product->member = loops_let(product->builder, "member", digits.at[0]);
-    for (int side = LEFT; side <= RIGHT; side++)
-        product->places[side] =
-            loops_let(product->builder, side == LEFT ? "row" : "column",
-                      index_add(pool, index_mul(pool, digits.at[1 + side], counts.at[3 + side]),
-                                digits.at[3 + side]));
+    product->places[LEFT] = loops_let(product->builder, "row", row);
+    product->places[RIGHT] = loops_let(product->builder, "column", column);
 }
 
 // Where in the block's tile a thread's row or column number `sum` is. Threads take turns run by
@@ -304,27 +308,25 @@ static void reduce_in_turns(const Product *product, const Fetches *fetches) {
     loops_end(product->builder);
 }
 
+// The next slice is fetched before the barrier, not after it. Compilers save registers by moving a
+// load down to its use, which here is after all the products, but they move none across a barrier.
 static void reduce_overlapped(const Product *product, const Fetches *fetches) {
     Builder *builder = product->builder;
     Pool *pool = product->pool;
     fetch_slice(product, fetches, number(product, 0));
-    store_slice(product, fetches, number(product, 0));
-    launch_barrier(product->launcher);
-
     const Index *slice = loops_for_unrolled(builder, "slice", product->slices, 1);
-    const Index *next = index_plus(pool, slice, 1),
-                *has_next = index_less(pool, next, product->slices);
     const Index *copy = loops_let(builder, "copy", index_modulo(pool, slice, 2));
-    loops_if(builder, has_next);
-    fetch_slice(product, fetches,
-                loops_let_within(builder, "next", next, 1, max_of(product->slices->max - 1, 1)));
-    loops_end(builder);
-    multiply_slice(product, copy);
-    loops_if(builder, has_next);
-    store_slice(product, fetches, index_sub(pool, number(product, 1), copy));
+    const Index *next = index_plus(pool, slice, 1);
+    store_slice(product, fetches, copy);
+    loops_if(builder, index_less(pool, next, product->slices));
+    next = loops_let_within(builder, "next", next, 1, max_of(product->slices->max - 1, 1));
+    fetch_slice(product, fetches, next);
     loops_end(builder);
     launch_barrier(product->launcher);
+    multiply_slice(product, copy);
     loops_end(builder);
+    if (product->tiling.team > 1) // its sums take the place of the slices
+        launch_barrier(product->launcher);
 }
 
 // Columns that do not come in whole runs end in a vector with fewer lanes, or none.

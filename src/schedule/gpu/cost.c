@@ -14,8 +14,9 @@
 #define MEMORY_LATENCY 600.0
 #define CACHE_LATENCY 250.0 // of what the same block has just written
 #define BARRIER_LATENCY 60.0
+#define BLOCK_CYCLES 50.0       // to start one
 #define SCHEDULERS 4.0          // each issues one instruction of one warp in a cycle
-#define L2_BYTES_PER_CYCLE 32.0 // for one multiprocessor
+#define L2_BYTES_PER_CYCLE 24.0 // for one multiprocessor
 #define LINE_BYTES 128.0
 
 enum { THREAD_REGISTERS = 255, BASE_REGISTERS = 28 };
@@ -94,7 +95,11 @@ static void add_operand(const Form *form, const Tiling *tiling, int side, Slice 
            stores = fetches * (operand->along_steps ? lanes : 1);
     double addressing = index_always(operand->condition) ? 2 : lanes > 1 ? 8 : 16;
     slice->others += reads + stores + fetches * (1 + addressing);
-    slice->local += reads * (run > 1 ? 2 : 1) + fetches * lanes * (operand->along_steps ? 1.5 : 1);
+    bool is_paired = tiling->spread[LEFT] % 2 == 0 && tiling->spread[RIGHT] % 2 == 0;
+    slice->local += reads * (run == 1    ? 1
+                             : is_paired ? 2
+                                         : 3.5) +
+                    fetches * lanes * (operand->along_steps ? 1.5 : 1);
     slice->staged += fetches * (lanes + (index_always(operand->condition) ? 1 : 3));
     double contiguous =
         sizeof(float) * (operand->along_steps ? tiling->depth : tiling->sides[side]);
@@ -117,7 +122,7 @@ static void cost_tiled(const Target *target, const Form *form, const int32_t *de
     Tiling tiling = gpu_tiling(form, decided);
     double sums = tiling.sums[LEFT] * tiling.sums[RIGHT],
            steps = (double)tiling.depth / tiling.team;
-    Slice slice = {.products = sums * steps, .others = 10};
+    Slice slice = {.products = sums * steps, .others = 24};
     double blocks[2], warps = warps_of(gpu, tiling.threads);
     for (int side = LEFT; side <= RIGHT; side++) {
         add_operand(form, &tiling, side, &slice);
@@ -130,6 +135,7 @@ static void cost_tiled(const Target *target, const Form *form, const int32_t *de
     double issue = issue_cycles(gpu, slice.products, slice.others);
     double busy =
         overlap(overlap(warps * issue, warps * slice.local), slice.bytes / L2_BYTES_PER_CYCLE);
+    busy += 0.15 * slice.bytes / L2_BYTES_PER_CYCLE; // a busier L2 answers later
     // One warp cannot issue in every cycle: it waits for its own results.
     double chain = fmax(busy, SCHEDULERS * issue * (ceil(warps / SCHEDULERS) + 0.4)) +
                    BARRIER_LATENCY * (1 + steps / decided[DECIDE_UNROLL] / 2);
@@ -148,8 +154,8 @@ static void cost_tiled(const Target *target, const Form *form, const int32_t *de
         .registers =
             BASE_REGISTERS + sums + 1.5 * (tiling.sums[LEFT] + tiling.sums[RIGHT]) + slice.staged,
         .bytes = (double)tiling.bytes,
-        .busy = slices * busy + ending,
-        .alone = slices * alone + fmax(ending, 2 * finish) + 2 * MEMORY_LATENCY,
+        .busy = slices * busy + ending + BLOCK_CYCLES,
+        .alone = chain + (slices - 1) * alone + fmax(ending, 2 * finish) + 2 * MEMORY_LATENCY,
     };
     if (launch.registers >
         0.8 * fmin(THREAD_REGISTERS, gpu->registers / launch.threads)) // may spill
@@ -230,7 +236,8 @@ static void add_direct(const Gpu *gpu, const Form *form, const int32_t *decided,
 static void cost_direct(const Gpu *gpu, const Form *forms, const Schedule *schedule, int first,
                         int last, StageCost *costs) {
     const int32_t *shape = schedule->stages[last];
-    Launch launch = {.threads = shape[DECIDE_ROWS] * fmax(shape[DECIDE_TEAM], 1), .busy = 20};
+    Launch launch = {.threads = shape[DECIDE_ROWS] * fmax(shape[DECIDE_TEAM], 1),
+                     .busy = BLOCK_CYCLES};
     double rows = first < last ? forms[last].rows : 0, bytes = 0, instructions = 0;
     for (int i = first; i <= last; i++) {
         add_direct(gpu, &forms[i], schedule->stages[i], shape, rows, &launch, &costs[i]);

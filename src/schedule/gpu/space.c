@@ -122,6 +122,7 @@ static Limits tiled_limits(const Gpu *gpu, const Form *form, const int32_t *deci
     int64_t height = max_of(decided[DECIDE_HEIGHT], 1), width = max_of(decided[DECIDE_WIDTH], 1);
     int64_t threads = most_threads(gpu, height * width > 32);
     int64_t across = decided[DECIDE_COLUMNS] / width, down = decided[DECIDE_ROWS] / height;
+    int64_t shallowest = max_of(GPU_LANES, decided[DECIDE_TEAM]);
     switch (decision) {
     case DECIDE_WIDTH: return powers(1, min_of(MAX_WIDTH, power_above(columns)), GPU_LANES);
     case DECIDE_HEIGHT: return multiples(1, min_of(MAX_HEIGHT, power_above(rows)), GPU_LANES);
@@ -142,12 +143,13 @@ static Limits tiled_limits(const Gpu *gpu, const Form *form, const int32_t *deci
                       1);
     }
     case DECIDE_DEPTH:
-        return powers(max_of(GPU_LANES, decided[DECIDE_TEAM]),
-                      min_of(MAX_DEPTH, deepest(gpu, form, decided, 1)), 16);
+        return powers(shallowest,
+                      min_of(MAX_DEPTH, deepest(gpu, form, decided, 1 + decided[DECIDE_PREFETCH])),
+                      16);
     case DECIDE_SPLIT: return split_limits(form, decided[DECIDE_DEPTH]);
     case DECIDE_PREFETCH:
-        return either(form->steps->max > (int64_t)decided[DECIDE_DEPTH] * decided[DECIDE_SPLIT] &&
-                      decided[DECIDE_DEPTH] <= deepest(gpu, form, decided, 2));
+        return either(form->steps->max > shallowest &&
+                      shallowest <= deepest(gpu, form, decided, 2));
     case DECIDE_UNROLL:
         return powers(1, min_of(MAX_UNROLL, decided[DECIDE_DEPTH] / decided[DECIDE_TEAM]),
                       MAX_UNROLL);
@@ -236,7 +238,7 @@ static const Decision REPAIR_ORDER[2][9] = {
     [FORM_DIRECT] = {DECIDE_FUSE, DECIDE_WIDTH, DECIDE_TEAM, DECIDE_ROWS, DECIDE_SPLIT,
                      DECIDE_UNROLL, DECIDE_HEIGHT, DECIDE_COLUMNS, DECIDE_DEPTH},
     [FORM_TILED] = {DECIDE_WIDTH, DECIDE_HEIGHT, DECIDE_COLUMNS, DECIDE_ROWS, DECIDE_TEAM,
-                    DECIDE_DEPTH, DECIDE_SPLIT, DECIDE_PREFETCH, DECIDE_UNROLL},
+                    DECIDE_PREFETCH, DECIDE_DEPTH, DECIDE_SPLIT, DECIDE_UNROLL},
 };
 
 static void repair_decision(const Space *space, Schedule *schedule, int stage, Decision decision) {
