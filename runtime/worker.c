@@ -28,7 +28,9 @@ static void set_up(Worker *worker) {
     if (!(worker->team = kt_team_create(worker->threads)))
         channel_refuse("it cannot start its threads");
     weights_make(worker, setup.weight_bytes);
-    if (setup.memory_limit)
+    if (KT_FOR_GPU) // its driver reserves more addresses than any limit would allow
+        gpu_open(worker, setup.target);
+    else if (setup.memory_limit)
         machine_limit_memory(setup.memory_limit);
 }
 
@@ -39,6 +41,8 @@ static void reserve(Worker *worker, size_t bytes) {
     if (!(worker->region = kt_allocate(bytes)))
         channel_refuse("it needs more memory than the limit");
     worker->region_bytes = bytes;
+    if (KT_FOR_GPU && worker->device)
+        gpu_reserve(worker);
 }
 
 static void fill_with_noise(char *bytes, size_t size) {
@@ -57,6 +61,7 @@ static void touch(const volatile char *bytes, size_t size) {
 static void load(const Worker *worker, KernelSlot *slot, size_t size) {
     free(slot->kernel);
     slot->kernel = channel_read_new(size);
+    slot->has_run = false;
     for (uint32_t i = 0; i < slot->kernel->phase_count; i++) {
         const KtRoutine *routine = &slot->kernel->phases[i];
         slot->phases[i] = (KtPhase *)library_find(worker, routine->library, routine->symbol);
@@ -64,12 +69,13 @@ static void load(const Worker *worker, KernelSlot *slot, size_t size) {
 }
 
 // Every thread keeps a cursor of its own, and all move alike.
-static void *place(const Worker *worker, KtArgument argument, size_t *cursor) {
+void *argument_place(const Worker *worker, KtArgument argument, char *region, char *weights,
+                     size_t *cursor) {
     if (!argument.cold_bytes)
-        return worker->region + argument.offset;
+        return region + argument.offset;
     size_t start = *cursor + argument.cold_bytes <= worker->weight_bytes ? *cursor : 0;
     *cursor = start + (argument.cold_bytes + LINE - 1) / LINE * LINE;
-    return worker->weights + start;
+    return weights + start;
 }
 
 static void call_repeatedly(Worker *worker, const KernelSlot *slot, int thread, size_t *cursor) {
@@ -87,7 +93,8 @@ static void call_repeatedly(Worker *worker, const KernelSlot *slot, int thread, 
     };
     for (uint32_t repeat = 0; repeat < worker->samples.repeats; repeat++) {
         for (uint32_t i = 0; i < kernel->argument_count; i++)
-            buffers[i] = place(worker, kernel->arguments[i], cursor);
+            buffers[i] = argument_place(worker, kernel->arguments[i], worker->region,
+                                        worker->weights, cursor);
         for (uint32_t i = 0; i < kernel->phase_count; i++) {
             slot->phases[i](&call);
             kt_team_barrier(worker->team, thread);
@@ -113,6 +120,10 @@ static void take_samples(KtTeam *team, int thread, void *argument) {
 
 static void run(Worker *worker) {
     channel_read(&worker->samples, sizeof worker->samples);
+    if (KT_FOR_GPU && worker->device) {
+        gpu_take_samples(worker);
+        return;
+    }
     kt_team_run(worker->team, take_samples, worker);
     worker->reply.out_of_range = atomic_exchange(&worker->out_of_range, 0);
 }
@@ -134,6 +145,12 @@ static void serve(Worker *worker, KtRequest request) {
     case KT_RUN: run(worker); break;
     case KT_INFER: model_infer(worker, &worker->models[request.value], request.size); break;
     }
+    if (KT_FOR_GPU && worker->device && request.command >= KT_FILL && request.command <= KT_WRITE)
+        gpu_upload(worker, request.offset, request.size);
+    if (KT_FOR_GPU && worker->has_device_results && request.command == KT_READ)
+        gpu_download(worker, request.offset, request.size);
+    if (request.command == KT_RUN || request.command == KT_INFER) // a model copies its own back
+        worker->has_device_results = request.command == KT_RUN;
     if (request.command >= KT_WAIT)
         channel_write(&worker->reply, sizeof worker->reply);
     if (request.command == KT_READ)

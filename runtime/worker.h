@@ -52,7 +52,7 @@ typedef struct {
 
 enum {
     KT_SLOTS = 2,
-    KT_MAX_PHASES = 32,
+    KT_MAX_PHASES = 96, // on a GPU each stage of each uKernel may have two
     KT_LIBRARIES = 4 * KT_MAX_PHASES,
     KT_MAX_SAMPLES = 96,
     KT_DIMENSIONS = 16,
@@ -70,7 +70,7 @@ typedef struct {
 typedef struct {
     char target[32];
     int32_t threads;
-    int16_t is_gpu, gpu; // its number, or -1 for the one that the environment names
+    int16_t is_gpu, gpu;         // its number, or -1 for the one that the environment names
     uint64_t weight_bytes;       // of the weight file, which it makes up; 0 if it runs only models
     uint64_t memory_limit;       // on what it takes from then on; 0 for none
     uint8_t cores[KT_MAX_CORES]; // 1 for each that it must keep to; with none it stays free

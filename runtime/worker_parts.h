@@ -8,6 +8,7 @@
 typedef struct {
     KtKernel *kernel;
     KtPhase *phases[KT_MAX_PHASES];
+    bool has_run; // on a GPU
 } KernelSlot;
 
 typedef struct {
@@ -29,6 +30,11 @@ typedef struct {
     KtSamples samples;
     _Atomic unsigned out_of_range;
     KtReply reply;
+
+    struct KtDevice *device; // NULL unless it times kernels on a GPU
+    char *device_region, *device_weights;
+    int32_t *device_fault;
+    bool has_device_results;
 } Worker;
 
 // worker_channel.c. All end the process when the tuner has gone.
@@ -44,6 +50,21 @@ void file_receive(const char *folder, size_t size, char path[PATH_BYTES]); // th
 void library_receive(Worker *worker, uint32_t number, size_t size);
 void *library_find(const Worker *worker, uint32_t number, const char *symbol);
 void weights_make(Worker *worker, size_t bytes);
+
+// worker.c. Where an argument is for the next call, given the starts of the region and of the
+// weights.
+void *argument_place(const Worker *worker, KtArgument argument, char *region, char *weights,
+                     size_t *cursor);
+
+// worker_gpu.c. It and the drivers would double the time that a CPU's worker takes to build.
+#ifndef KT_FOR_GPU
+#define KT_FOR_GPU 0
+#endif
+void gpu_open(Worker *worker, const char *target);
+void gpu_reserve(Worker *worker);
+void gpu_upload(const Worker *worker, size_t offset, size_t size);
+void gpu_download(const Worker *worker, size_t offset, size_t size);
+void gpu_take_samples(Worker *worker);
 
 // worker_machine.c
 void machine_describe(KtMachine *machine);

@@ -29,8 +29,6 @@ static bool prepare(Tuning *tuning, Error *error) {
         !tuning_check_report(tuning, error) || !compilation_import(work, error) ||
         !compilation_plan(work, error))
         return false;
-    if (target_is_gpu(&work->target))
-        return fail(error, "GPU targets cannot be tuned yet; use compile");
     tuning->archive = (Archive){store_open(tuning->arena, options->database, STORE_WRITE, error),
                                 {&work->target, work->threads},
                                 work->crew->forge.toolchain->identity};

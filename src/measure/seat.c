@@ -5,6 +5,7 @@
 
 #define SAMPLE_SECONDS 250e-6 // a shorter kernel is repeated until a sample is this long
 #define HANG_SECONDS 1.0      // what a run may take on top of 50 times the best's time
+#define DRIVER_SECONDS 60.0   // a GPU's driver may compile a whole batch at its first launch
 #define SIZE_MARGIN 20        // the best's time is for the typical size, and others may take longer
 
 // What a first run costs beyond the later ones is lost in the time of a kernel this slow.
@@ -15,7 +16,8 @@ enum { SLOT_CANDIDATE, SLOT_BEST, MOST_REPEATS = 2000 };
 
 double seat_time_limit(const Trial *trial, const Entrant *entrant, const Entrant *best) {
     double seconds = best ? 50 * best->seconds : 4 * HANG_SECONDS + entrant->seconds;
-    return HANG_SECONDS + seconds * (trial->sizes ? SIZE_MARGIN : 1);
+    bool is_gpu = entrant->candidate.kernel->isa->dialect != DIALECT_C;
+    return (is_gpu ? DRIVER_SECONDS : HANG_SECONDS) + seconds * (trial->sizes ? SIZE_MARGIN : 1);
 }
 
 // Values do not change a kernel's speed, as long as they are finite. Zero is a valid index.

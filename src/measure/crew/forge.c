@@ -19,22 +19,39 @@ bool forge_open(Arena *arena, const Target *target, const char *compiler, Forge 
     forge->isa = target->isa;
     return (forge->toolchain = toolchain_for(arena, compiler, target, error)) &&
            (forge->folder = folder_temporary(arena, error)) &&
-           write_embedded(arena, forge, emit_headers, error);
+           write_embedded(arena, forge, emit_headers, error) &&
+           write_embedded(arena, forge, (const char *[]){"device.h", "system.h", NULL}, error);
+}
+
+static void include_sources(Text *text, const char *const *names) {
+    for (; *names; names++)
+        if (strstr(*names, ".c"))
+            text_format(text, "#include \"%s\"\n", *names);
 }
 
 // As one file, so that the compiler starts and reads the system's headers once.
 bool forge_build_worker(Arena *arena, const Forge *forge, WorkerProgram *program, Error *error) {
-    static const char *const files[] = {"call.h",           "system.h",
-                                        "system.c",         "team.h",
-                                        "team.c",           "worker.h",
-                                        "worker_parts.h",   "worker_channel.c",
-                                        "worker_files.c",   "worker_machine.c",
-                                        "worker_model.c",   "worker.c",
+    static const char *const files[] = {"call.h",
+                                        "system.h",
+                                        "system.c",
+                                        "team.h",
+                                        "team.c",
+                                        "worker.h",
+                                        "worker_parts.h",
+                                        "worker_channel.c",
+                                        "worker_files.c",
+                                        "worker_machine.c",
+                                        "worker_model.c",
+                                        "worker.c",
                                         NULL};
+    static const char *const gpu_files[] = {"device.c", "cuda_driver.c", "opencl_driver.c",
+                                            "worker_gpu.c", NULL};
+    bool is_gpu = forge->isa->dialect != DIALECT_C;
     Text whole = {.arena = arena};
-    for (const char *const *name = files; *name; name++)
-        if (strstr(*name, ".c"))
-            text_format(&whole, "#include \"%s\"\n", *name);
+    text_format(&whole, "#define KT_FOR_GPU %d\n", is_gpu);
+    include_sources(&whole, files);
+    if (is_gpu)
+        include_sources(&whole, gpu_files);
     const char *source = path_join(arena, forge->folder, "kintune-worker.c");
     *program = (WorkerProgram){path_join(arena, forge->folder, "kintune-worker"),
                                forge->isa->architecture};
@@ -43,6 +60,7 @@ bool forge_build_worker(Arena *arena, const Forge *forge, WorkerProgram *program
                   (const char *[]){"-std=c11", "-O2", "-D_GNU_SOURCE", "-pthread", NULL});
     words_add_all(arena, &build.inputs, (const char *[]){source, "-ldl", "-lm", NULL});
     return write_embedded(arena, forge, files, error) &&
+           (!is_gpu || write_embedded(arena, forge, gpu_files, error)) &&
            file_write_text(source, text_string(&whole), error) &&
            toolchain_build(arena, forge->toolchain, &build, 1, error);
 }
@@ -52,7 +70,8 @@ static bool prepare(Arena *arena, const Forge *forge, const Casting *casting, co
     const char *source = arena_format(arena, "%s.c", stem);
     *build = (Build){.kind = BUILD_LIBRARY,
                      .output = arena_format(arena, "%s.so", stem),
-                     .time_limit = casting->time_limit};
+                     .time_limit = casting->time_limit,
+                     .device = forge->isa};
     words_add_all(arena, &build->flags, forge->isa->flags);
     words_add_all(arena, &build->flags, emit_flags);
     words_add_all(arena, &build->flags, (const char *[]){"-I", forge->folder, NULL});
@@ -76,8 +95,9 @@ bool forge_cast(Arena *arena, const Forge *forge, Casting *castings, int count, 
     if (is_well)
         toolchain_build(arena, &hurried, builds, count, &each_build_says);
     for (int i = 0; is_well && i < count; i++)
-        is_well = (castings[i].failure = builds[i].failure) ||
-                  (castings[i].bytes = file_read(arena, builds[i].output, &castings[i].size, error));
+        is_well =
+            (castings[i].failure = builds[i].failure) ||
+            (castings[i].bytes = file_read(arena, builds[i].output, &castings[i].size, error));
     folder_remove(folder);
     return is_well;
 }
