@@ -70,16 +70,14 @@ static bool is_plainly_slow(TimedPair pair, const Trial *trial) {
            pair.candidate > PLAINLY_SLOW_RATIO * fmax(trial->rival, 1) * pair.reference;
 }
 
-// The two take turns at going first, so that a drift favours neither.
+// Each always follows the other. One that followed itself would find its output in its own caches.
 static void take_pairs(const Seat *seat, Trial *trial, const Entrant *entrant, const Entrant *best,
                        int pairs) {
     KtSamples samples = samples_at(seat->instance);
     samples.repeats = seat->repeats;
-    for (int pair = trial->pair_count; pair < trial->pair_count + pairs; pair++) {
-        if (best && pair % 2)
-            samples.slots[samples.count++] = SLOT_BEST;
+    for (int pair = 0; pair < pairs; pair++) {
         samples.slots[samples.count++] = SLOT_CANDIDATE;
-        if (best && !(pair % 2))
+        if (best)
             samples.slots[samples.count++] = SLOT_BEST;
     }
     double limit = seat_time_limit(trial, entrant, best) + 10 * pairs * seat->pair_seconds;
