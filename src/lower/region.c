@@ -2,6 +2,7 @@
 
 #include "base/number.h"
 #include "index/interval.h"
+#include "schedule/cut.h"
 
 enum { MOST_BLOCKS_TRIED = 1 << 14 };
 
@@ -177,22 +178,25 @@ Runs cover_columns(Pool *pool, const Span *span, int64_t panel, int lanes) {
     return runs;
 }
 
-Runs cover_open_columns(Builder *builder, const Span *span, int64_t panel, int lanes) {
+Columns cover_open_columns(Builder *builder, const Span *span, int64_t panel, int lanes) {
     Pool *pool = builder->pool;
-    Runs runs = {0};
-    const Index *whole = loops_let(builder, "panels", index_over(pool, span->count, panel));
+    int64_t shared = cut_shared_width(panel / lanes) * lanes;
     const Index *rest = loops_let(builder, "rest", index_modulo(pool, span->count, panel));
-    const Index *start = index_add(pool, span->start, index_times(pool, whole, panel));
-    add_run(pool, &runs, span, panel, whole, span->most / panel);
-    for (int64_t least = 1; least <= rest->max; least += lanes) {
-        const Index *fits =
-            index_inside(pool, index_plus(pool, rest, -least), index_constant(pool, lanes));
-        const Index *width = loops_let_within(builder, "width", rest, least, least + lanes - 1);
-        if (!index_never(fits))
-            list_push(pool->arena, &runs,
-                      (Run){fits, start, width, index_constant(pool, 1), 1, whole});
-    }
-    return runs;
+    const Index *is_lone =
+        index_inside(pool, index_plus(pool, rest, -1), index_constant(pool, lanes));
+    is_lone = index_both(pool, is_lone, index_plus(pool, span->count, -panel));
+    const Index *shares =
+        shared ? loops_let(builder, "shares", index_flag(pool, is_lone)) : index_constant(pool, 0);
+    const Index *whole = index_sub(pool, index_over(pool, span->count, panel), shares);
+    whole = loops_let_within(builder, "panels", whole, 0, span->most / panel);
+    Columns columns = {
+        .start = index_add(pool, span->start, index_times(pool, whole, panel)),
+        .rest = index_add(pool, rest, index_times(pool, shares, panel)),
+        .widest = index_plus(pool, index_times(pool, shares, shared - panel), panel),
+        .tiles = index_add(pool, index_flag(pool, index_plus(pool, rest, -1)), shares),
+    };
+    add_run(pool, &columns.panels, span, panel, whole, span->most / panel);
+    return columns;
 }
 
 const Index *run_open(Builder *builder, const Run *run, const char *name, const Index **start) {

@@ -45,8 +45,14 @@ Runs cover_open_rows(Builder *builder, const Span *span, int64_t height, const I
 // With whole panels, then what is left.
 Runs cover_columns(Pool *pool, const Span *span, int64_t panel, int lanes);
 
-// For an open span and a tile that gains from its width: what is left is one narrower tile.
-Runs cover_open_columns(Builder *builder, const Span *span, int64_t panel, int lanes);
+// The same for an open span and a tile that gains from its width. See cut_shared_width.
+typedef struct {
+    Runs panels;
+    const Index *start, *rest;   // what they leave...
+    const Index *tiles, *widest; // ...goes to up to two tiles, the first with all that it may take
+} Columns;
+
+Columns cover_open_columns(Builder *builder, const Span *span, int64_t panel, int lanes);
 
 // Opens the loop over a run's tiles. Returns the tile's number in the run, and gives its start.
 const Index *run_open(Builder *builder, const Run *run, const char *name, const Index **start);

@@ -248,6 +248,42 @@ static void sweep_rows(const Sweep *sweep, Tile tile, Inner *inner) {
     close_loops(sweep, opened);
 }
 
+static void sweep_runs_across(const Sweep *sweep, Tile tile, Inner *inner, Runs runs) {
+    list_each (run, runs) {
+        run_open(sweep->builder, run, "across", &tile.at[sweep->nest->columns]);
+        tile.width = run->size;
+        inner(sweep, tile);
+        run_close(sweep->builder);
+    }
+}
+
+// The tiles after the whole panels. There is code for each number of vectors, the last one partial.
+static void sweep_open_columns(const Sweep *sweep, Tile tile, Inner *inner, int lanes) {
+    Builder *builder = sweep->builder;
+    Pool *pool = builder->pool;
+    const Span *span = &sweep->spans[sweep->nest->columns];
+    Columns columns = cover_open_columns(builder, span, sweep->panel, lanes);
+    sweep_runs_across(sweep, tile, inner, columns.panels);
+    const Index *step = loops_for(builder, "across", columns.tiles, columns.tiles->max);
+    const Index *done = index_mul(pool, step, columns.widest);
+    const Index *width = index_min(pool, index_sub(pool, columns.rest, done), columns.widest);
+    width = loops_let(builder, "width", width);
+    tile.at[sweep->nest->columns] =
+        loops_let_within(builder, "column", index_add(pool, columns.start, done), 0,
+                         nest_extent(sweep->nest, sweep->nest->columns) - 1);
+    for (int64_t least = 1; least < sweep->panel && least <= span->most; least += lanes) {
+        const Index *fits =
+            index_inside(pool, index_plus(pool, width, -least), index_constant(pool, lanes));
+        if (index_never(fits))
+            continue;
+        loops_if(builder, fits);
+        tile.width = loops_let_within(builder, "width", width, least, least + lanes - 1);
+        inner(sweep, tile);
+        loops_end(builder);
+    }
+    loops_end(builder);
+}
+
 static void sweep_columns(const Sweep *sweep, Tile tile, Inner *inner) {
     const Nest *nest = sweep->nest;
     if (nest->columns < 0) {
@@ -256,15 +292,11 @@ static void sweep_columns(const Sweep *sweep, Tile tile, Inner *inner) {
     }
     int lanes = nest->vectoring == VECTOR_COLUMNS ? sweep->builder->lanes : 1;
     const Span *span = &sweep->spans[nest->columns];
-    Runs runs = span->is_open && nest->shares_data
-                    ? cover_open_columns(sweep->builder, span, sweep->panel, lanes)
-                    : cover_columns(sweep->builder->pool, span, sweep->panel, lanes);
-    list_each (run, runs) {
-        run_open(sweep->builder, run, "across", &tile.at[nest->columns]);
-        tile.width = run->size;
-        inner(sweep, tile);
-        run_close(sweep->builder);
-    }
+    if (span->is_open && nest->shares_data && !nest->packs_weights)
+        sweep_open_columns(sweep, tile, inner, lanes);
+    else
+        sweep_runs_across(sweep, tile, inner,
+                          cover_columns(sweep->builder->pool, span, sweep->panel, lanes));
 }
 
 static void finish(const Sweep *sweep, Tile tile) {

@@ -100,6 +100,13 @@ static void add_strip(const Part *part, double count, double height, StageCost *
         narrow = fmod(vectors, width);
         share = 1;
     }
+    double shared = (double)cut_shared_width((int64_t)width);
+    if (narrow == 1 && vectors > width && shared > 0 && part->nest->shares_data &&
+        nest_varies(part->nest, part->nest->columns)) {
+        add_tiles(part, count * share, height, shared, cost);
+        vectors -= share * shared;
+        narrow = width + 1 - shared;
+    }
     add_tiles(part, count * (vectors - share * narrow) / width, height, width, cost);
     if (narrow > 0)
         add_tiles(part, count * share, height, narrow, cost);

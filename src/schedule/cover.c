@@ -35,9 +35,13 @@ static void tile_rows(Arena *arena, BlockCover *kind, int64_t height) {
     add_tiles(arena, kind, tiles - rows % tiles, rows / tiles);
 }
 
-static void tile_columns(Arena *arena, BlockCover *kind, int64_t panel) {
-    add_tiles(arena, kind, kind->blocks.size / panel, panel);
-    add_tiles(arena, kind, 1, kind->blocks.size % panel);
+static void tile_columns(Arena *arena, BlockCover *kind, int64_t panel, int64_t width) {
+    int64_t lanes = panel / width, whole = kind->blocks.size / panel;
+    int64_t rest = kind->blocks.size % panel, shared = cut_shared_width(width) * lanes;
+    bool shares = shared && whole && rest && rest <= lanes;
+    add_tiles(arena, kind, whole - shares, panel);
+    add_tiles(arena, kind, shares, shared);
+    add_tiles(arena, kind, 1, shares ? panel + rest - shared : rest);
 }
 
 // Whether the two stages have the same extent in the same role, so that a block is a box of both.
@@ -64,7 +68,8 @@ Cover cover_at(Pool *pool, const Space *space, const Schedule *ukernel, const in
                 nest->reduction.reduce)
                 tile_rows(pool->arena, kind, decided[DECIDE_HEIGHT]);
             else if (i == last->columns && nest == last && nest->shares_data)
-                tile_columns(pool->arena, kind, panel_width(space, nest, decided));
+                tile_columns(pool->arena, kind, panel_width(space, nest, decided),
+                             decided[DECIDE_WIDTH]);
         }
         list_push(pool->arena, &cover, axis);
     }

@@ -18,3 +18,10 @@ void cut_axes(Pool *pool, const Space *space, const Nest *nest, const int32_t *d
 
 // The extents of the largest block, in a space whose sizes are known. It allocates nothing.
 void cut_sizes(const Space *space, const Nest *nest, const int32_t *decided, int64_t *sizes);
+
+// Run-time columns end in a narrower tile. If that would be a single vector, which cannot keep the
+// multipliers busy, it shares with the last whole panel instead, and the first of the two has this
+// many vectors. 0 if the panel is too narrow for that to help.
+static inline int64_t cut_shared_width(int64_t width) {
+    return width > 2 ? width / 2 + 1 : 0;
+}

@@ -7,7 +7,7 @@
 
 enum { PATH_POINTS = 32, MOST_TYPICAL = MAX_SAMPLES - 2 };
 
-static const double LEAST_RATIO = 1.9; // between a sample that nobody asked for and the others
+static const double LEAST_RATIO = 1.6; // between a sample that nobody asked for and the others
 static const double RARE_WEIGHT = 0.1; // of such a sample, if there are typical values
 
 typedef struct {
@@ -53,8 +53,11 @@ static Sample path_sample(const Chooser *chooser, int number) {
             llround(least * pow(most / least, (double)number / (PATH_POINTS - 1)));
         all_have_typical &= (*each)->dimension->typical_count > 0;
     }
-    sample.weight = all_have_typical ? RARE_WEIGHT : 1;
-    return with_extent(chooser, sample);
+    sample = with_extent(chooser, sample);
+    double below = (double)sample.extent / chooser->chosen.at[chooser->chosen.typical].extent;
+    // Without typical values, the smallest samples stand for few of the sizes in the ranges.
+    sample.weight = all_have_typical ? RARE_WEIGHT : fmax(fmin(pow(below, 0.25), 1), 0.4);
+    return sample;
 }
 
 static double ratio_to_nearest(const Samples *samples, const Sample *sample) {

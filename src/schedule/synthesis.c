@@ -93,6 +93,24 @@ static Marks gpu_marks(Pool *pool, const Space *space, const Schedule *one, int 
     return (Marks){rate, occupancy_of(pool, blocks, space->target->gpu.multiprocessors), padding};
 }
 
+// Even blocks are padded to whole vectors, and the threads that share the axis all wait for the one
+// that has a unit more.
+static const Index *padded_extent(Pool *pool, const Space *space, const Nest *nest, const Cut *cuts,
+                                  int axis) {
+    const Cut *cut = &cuts[axis];
+    if (!cut->is_even)
+        return index_times(pool, cut->count, cut->most);
+    const Index *sharers = index_constant(pool, space->threads);
+    for (int i = 0; i < nest->stage->axes.count; i++)
+        sharers = i == axis ? sharers : index_div(pool, sharers, at_least_one(pool, cuts[i].count));
+    sharers = at_least_one(pool, index_min(pool, sharers, cut->count));
+    const Index *spare = index_mod(pool, index_times(pool, cut->units, -1), sharers);
+    bool has_lanes = axis == nest->columns && nest->vectoring == VECTOR_COLUMNS;
+    int lanes = has_lanes ? space->target->isa->lanes : 1;
+    const Index *vectors = index_over_up(pool, nest->stage->axes.at[axis]->extent, lanes);
+    return index_add(pool, index_times(pool, vectors, lanes), index_times(pool, spare, cut->unit));
+}
+
 Marks synthesis_marks(Pool *pool, const Space *space, const Schedule *schedule, int ukernel) {
     Schedule one = schedule_ukernel(schedule, ukernel);
     int last = synthesis_last(space, &one);
@@ -104,17 +122,10 @@ Marks synthesis_marks(Pool *pool, const Space *space, const Schedule *schedule, 
 
     const Index *padding = index_constant(pool, FULL_MARKS), *blocks = index_constant(pool, 1);
     for (int i = 0; i < nest->stage->axes.count; i++) {
-        const Index *count = cuts[i].count, *units = cuts[i].units;
-        if (cuts[i].is_even) { // the threads that share the axis all wait for the one with most
-            const Index *shares =
-                at_least_one(pool, index_min(pool, count, index_constant(pool, space->threads)));
-            const Index *spare = index_mod(pool, index_times(pool, units, -1), shares);
-            units = index_add(pool, units, spare);
-        }
-        const Index *padded = index_times(pool, units, cuts[i].unit);
+        blocks = index_mul(pool, blocks, cuts[i].count);
         if (cuts[i].most > 1)
-            padding = scaled(pool, padding, nest->stage->axes.at[i]->extent, padded);
-        blocks = index_mul(pool, blocks, count);
+            padding = scaled(pool, padding, nest->stage->axes.at[i]->extent,
+                             padded_extent(pool, space, nest, cuts, i));
     }
     return (Marks){rate_of(pool, space, schedule, ukernel),
                    occupancy_of(pool, blocks, space->threads), padding};

@@ -132,45 +132,34 @@ static void add_rivals(Designer *designer, const Schedule *chosen) {
     }
 }
 
-// The paper's parallelism constraints: at each sample, occupancy and padding efficiency must both
-// reach a bar, which is lowered until a uKernel that the model finds fast passes it.
-static void keep_efficient(Designer *designer, int sample, bool *passes) {
+// A uKernel's claim to be timed.
+typedef struct {
+    double closeness[MAX_SAMPLES]; // the least cycles over its own; 0 where it does not pass
+    double novelty;
+} Claim;
+
+// The paper's parallelism constraints: occupancy and padding efficiency must both reach a bar,
+// which is lowered until the uKernel that the model finds fastest passes it. Its multi-axis
+// analysis then ranks those that pass, by their arithmetic and traffic together.
+static void judge_at(const Designer *designer, int sample, Claim *claims) {
     const UkernelList *found = &designer->found;
     const int64_t *dimensions = designer->samples->at[sample].dimensions;
     double *efficiency = arena_array(designer->arena, double, found->count);
     int fastest = 0;
     for (int i = 0; i < found->count; i++) {
         Marks marks = synthesis_marks(designer->pool, designer->space, &found->at[i].schedule, 0);
-        efficiency[i] = (double)min_of(size_at(marks.occupancy, dimensions),
-                                       size_at(marks.padding, dimensions)) /
-                        FULL_MARKS;
+        int64_t least =
+            min_of(size_at(marks.occupancy, dimensions), size_at(marks.padding, dimensions));
+        efficiency[i] = (double)least / FULL_MARKS;
         fastest = found->at[i].times[sample] < found->at[fastest].times[sample] ? i : fastest;
     }
-    int relaxations = (int)fmax(0, ceil((LEAST_EFFICIENCY - efficiency[fastest]) / RELAXATION));
+    double relaxations = fmax(0, ceil((LEAST_EFFICIENCY - efficiency[fastest]) / RELAXATION));
     double bar = fmin(LEAST_EFFICIENCY - relaxations * RELAXATION, efficiency[fastest]);
-    for (int i = 0; i < found->count; i++)
-        passes[i * MAX_SAMPLES + sample] =
-            efficiency[i] >= bar &&
-            found->at[i].times[sample] <= MODEL_ERROR * found->at[fastest].times[sample];
-}
-
-// Multi-axis analysis: a uKernel's merit is how near its arithmetic and traffic together come to
-// the least, summed over the samples where it passes.
-static double *merits_of(Designer *designer) {
-    const UkernelList *found = &designer->found;
-    bool *passes = arena_array(designer->arena, bool, found->count *MAX_SAMPLES);
-    double *merits = arena_array(designer->arena, double, found->count);
-    for (int sample = 0; sample < designer->samples->count; sample++) {
-        keep_efficient(designer, sample, passes);
-        double least = INFINITY;
-        list_each (ukernel, *found)
-            least = fmin(least, ukernel->times[sample]);
-        for (int i = 0; i < found->count; i++)
-            if (passes[i * MAX_SAMPLES + sample])
-                merits[i] +=
-                    designer->samples->at[sample].weight * least / found->at[i].times[sample];
+    for (int i = 0; i < found->count; i++) {
+        double closeness = found->at[fastest].times[sample] / found->at[i].times[sample];
+        if (efficiency[i] >= bar && closeness * MODEL_ERROR >= 1)
+            claims[i].closeness[sample] = closeness;
     }
-    return merits;
 }
 
 static bool is_part_of(const Schedule *ukernel, const Schedule *schedule) {
@@ -192,28 +181,50 @@ static bool are_alike(const Schedule *a, const Schedule *b) {
     return alike;
 }
 
+// The strongest claim, or -1 if none is left.
+static int strongest(const Claim *claims, int count, const Samples *wanted) {
+    int best = -1;
+    double greatest = 0;
+    for (int i = 0; i < count; i++) {
+        double merit = 0;
+        for (int sample = 0; sample < wanted->count; sample++)
+            merit += wanted->at[sample].weight * claims[i].closeness[sample];
+        best = merit * claims[i].novelty > greatest ? i : best;
+        greatest = fmax(greatest, merit * claims[i].novelty);
+    }
+    return best;
+}
+
+// Once it is taken, timing its like teaches less, and so does timing others at its samples.
+static Ukernel take(const UkernelList *found, int taken, Claim *claims, Samples *wanted) {
+    for (int i = 0; i < found->count; i++)
+        claims[i].novelty /= are_alike(&found->at[i].schedule, &found->at[taken].schedule) ? 2 : 1;
+    for (int sample = 0; sample < wanted->count; sample++)
+        wanted->at[sample].weight *= claims[taken].closeness[sample] > 0 ? 0.8 : 1;
+    claims[taken].novelty = 0;
+    return found->at[taken];
+}
+
 UkernelList ukernel_survivors(Arena *arena, const Space *space, const Samples *samples) {
     Designer designer = designer_create(arena, space, samples);
-    design(&designer);
-    Schedule chosen = ukernel_combine(space, samples, &designer.found);
-    add_rivals(&designer, &chosen);
-    double *merits = merits_of(&designer);
     const UkernelList *found = &designer.found;
+    design(&designer);
+    Schedule chosen = ukernel_combine(space, samples, found);
+    add_rivals(&designer, &chosen);
+    Claim *claims = arena_array(arena, Claim, found->count);
     for (int i = 0; i < found->count; i++)
-        merits[i] = is_part_of(&found->at[i].schedule, &chosen) ? INFINITY : merits[i];
+        claims[i].novelty = 1;
+    for (int sample = 0; sample < samples->count; sample++)
+        judge_at(&designer, sample, claims);
 
     UkernelList survivors = {0};
-    while (survivors.count < MOST_SURVIVORS) {
-        int best = 0;
-        for (int i = 1; i < found->count; i++)
-            best = merits[i] > merits[best] ? i : best;
-        if (merits[best] <= 0)
-            break;
-        list_push(arena, &survivors, found->at[best]);
-        for (int i = 0; i < found->count; i++) // timing its like would teach less
-            merits[i] /= are_alike(&found->at[i].schedule, &found->at[best].schedule) ? 2 : 1;
-        merits[best] = 0;
-    }
+    Samples wanted = *samples;
+    for (int i = 0; i < found->count; i++)
+        if (is_part_of(&found->at[i].schedule, &chosen))
+            list_push(arena, &survivors, take(found, i, claims, &wanted));
+    for (int i;
+         survivors.count < MOST_SURVIVORS && (i = strongest(claims, found->count, &wanted)) >= 0;)
+        list_push(arena, &survivors, take(found, i, claims, &wanted));
     pool_destroy(designer.pool);
     return survivors;
 }

@@ -23,9 +23,13 @@ enum { SETTLED_EXTENT = 200 };
 static const struct {
     int pairs;
     double limit;
-} SCREENING[] = {{1, 1.25}, {3, 1.02}, {7}};
+} SCREENING[] = {{1, 1.3}, {3, 1.05}, {7, 1.03}, {21}};
 
-enum { USUAL_CALLS = 8, CONFIRMING_PAIRS = 7 }; // the first is for one survivor at one sample
+// So many pairs are the most for a call that takes longer than SHORT_SECONDS.
+enum { USUAL_PAIRS = 7 };
+#define SHORT_SECONDS 1e-3
+
+enum { USUAL_CALLS = 11 }; // for one survivor at one sample
 
 typedef struct {
     Arena *arena;
@@ -88,12 +92,23 @@ static bool time_at(Rating *rating, Trial *trial, int sample, int pairs, Error *
     return true;
 }
 
+static double seconds_at(const Rating *rating, int sample) {
+    return rating->study->seconds * rating->cycles[sample] /
+           rating->cycles[rating->samples.typical];
+}
+
+static int most_pairs(const Rating *rating, int sample) {
+    return seconds_at(rating, sample) > SHORT_SECONDS ? USUAL_PAIRS
+                                                      : SCREENING[COUNT_OF(SCREENING) - 1].pairs;
+}
+
 static bool screen(Rating *rating, Trial *trial, int sample, Error *error) {
     if (trial->twin) {
         trial->ratio = trial->twin == trial_hash(&rating->study->best);
         return true;
     }
-    for (int i = 0; i < COUNT_OF(SCREENING); i++) {
+    for (int i = 0; i < COUNT_OF(SCREENING) && SCREENING[i].pairs <= most_pairs(rating, sample);
+         i++) {
         if (!time_at(rating, trial, sample, SCREENING[i].pairs, error))
             return false;
         if (trial->ratio == 0 || trial->ratio >= SCREENING[i].limit)
@@ -118,9 +133,8 @@ static void correct(const Rating *rating, Ukernel *survivor, int sample, double 
 
 static bool is_worth_timing(const Rating *rating, int sample) {
     const Samples *samples = &rating->samples;
-    double seconds =
-        rating->study->seconds * rating->cycles[sample] / rating->cycles[samples->typical];
-    double calls = USUAL_CALLS * rating->survivors.count + 4 * CONFIRMING_PAIRS;
+    double seconds = seconds_at(rating, sample);
+    double calls = USUAL_CALLS * rating->survivors.count + 4 * USUAL_PAIRS;
     bool has_settled = sample && samples->at[sample - 1].extent >= SETTLED_EXTENT;
     return !(has_settled && seconds > LONG_SECONDS) &&
            (!sample ||
@@ -198,7 +212,7 @@ static bool contest(Rating *rating, Trial *trial, Error *error) {
     trial->note[0] = '\0';
     trial->sizes = NULL;
     for (int sample = 0; sample < rating->timed; sample++) {
-        if (!time_at(rating, trial, sample, CONFIRMING_PAIRS, error))
+        if (!time_at(rating, trial, sample, most_pairs(rating, sample), error))
             return false;
         if (trial->ratio == 0)
             return record(rating, trial, OUTCOME_NONE, 0, error);

@@ -28,6 +28,7 @@ static void random_schedules_match_the_evaluator(void **state) {
     }
 }
 
+// These kernels are several times as long, so the widths share the kinds of model out.
 static void ukernels_match_the_evaluator_at_random_sizes(void **state) {
     (void)state;
     Arena *arena = arena_create();
@@ -36,7 +37,8 @@ static void ukernels_match_the_evaluator_at_random_sizes(void **state) {
     long seed = setting("KINTUNE_SEED", 1);
     for (long round = seed; round < seed + setting("KINTUNE_ROUNDS", 1); round++)
         for (int width = 0; generated_target(width, arena, &target); width++)
-            run_batch((uint64_t)(3 * round + width), &target, 0, 1, true, &seen);
+            run_batch((uint64_t)(3 * round + width), &target, (int)((round + width + 2) % 3), 3,
+                      true, &seen);
     arena_destroy(arena);
     assert_true(seen.winograd[2] || seen.winograd[4]);
     assert_true(seen.ran[0] && seen.ran[1] && seen.ran[2] && seen.ran_empty);
