@@ -88,7 +88,7 @@ void section_donors(Text *html, const Tree *run) {
         return;
     html_add(html,
              "<section id='donors'>\n<h2>Donors</h2>\n<p>Models that were tuned before, the most "
-             "promising first. Schedules came from: %s.</p>\n",
+             "promising first. This run drew on: %s.</p>\n",
              string_in(transfer, "donor"));
     open_table(html, (const char *const[]){"Model", "Score", "Classes in common", "Won", NULL});
     each_in (donor, transfer, "donors")
