@@ -4,9 +4,23 @@
 
 #include <inttypes.h>
 
+// Addresses are polynomials in the sizes, and each operator can double those.
+static void require_simple_sizes(Node *node, const Indices *shape) {
+    int64_t terms = 1;
+    uint32_t slots = 0;
+    for (int i = 0; i < shape->count; i++) {
+        const Index *size = shape->at[i];
+        terms *= size->kind == INDEX_SUM ? size->term_count + (size->constant != 0) : 1;
+        slots |= size->slots;
+        if (terms > MAX_SIZE_TERMS || size->size > MAX_SIZE_OPERATIONS)
+            node_refuse_unfixed(node, slots, "a result's shape is too intricate for run time");
+    }
+}
+
 void require_valid_shape(Node *node, const Indices *shape) {
     require(node, shape->count <= MAX_RANK, "a result has %d dimensions; the limit is %d",
             (int)shape->count, MAX_RANK);
+    require_simple_sizes(node, shape);
     int64_t elements = 1;
     for (int i = 0; i < shape->count; i++) {
         int64_t size = max_of(shape->at[i]->max, 1);
@@ -115,8 +129,13 @@ Indices broadcast_shapes(Node *node, const Indices *a, const Indices *b) {
         // Of two sizes that must be equal, the simpler one goes on.
         bool is_replaced = index_is(*size, 1) ||
                            (other->max != 1 && ((*size)->max == 1 || other->size < (*size)->size));
-        require(node, is_replaced ? stretches(node, *size, other) : stretches(node, other, *size),
-                "the shapes %s and %s do not broadcast", node_shape_text(node, a),
+        bool fits = is_replaced ? stretches(node, *size, other) : stretches(node, other, *size);
+        if (!fits && ((*size)->slots || other->slots))
+            node_refuse_unfixed(
+                node, (*size)->slots | other->slots,
+                "the shapes %s and %s do not match, and a run-time size is never stretched",
+                node_shape_text(node, a), node_shape_text(node, b));
+        require(node, fits, "the shapes %s and %s do not broadcast", node_shape_text(node, a),
                 node_shape_text(node, b));
         *size = is_replaced ? other : *size;
     }

@@ -15,3 +15,7 @@
 #define MAX_TABLE ((int64_t)1 << 24) // elements that an operator reads or makes while importing
 #define MAX_ITERATIONS (1 << 16)     // of a loop, which is unrolled
 #endif
+
+// Of a shape that is left to run time, and of the sizes that it is computed from.
+#define MAX_SIZE_OPERATIONS 200 // in one size
+#define MAX_SIZE_TERMS 32       // in the product of all, multiplied out

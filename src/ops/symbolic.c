@@ -9,7 +9,6 @@
 enum {
     SMALL = 64,           // elements of a table, and terms of a reduction that is written out
     MAX_DEPTH = 48,       // of the definitions that one element is followed through
-    MAX_SIZE = 128,       // operations in an index
     MAX_FITTED = 1 << 17, // values that a rounded formula is compared at
     MAX_DENOMINATOR = 128,
 };
@@ -68,6 +67,8 @@ static const Index *operate(Node *node, const Expr *expr, const Index *const *ar
     const Index *a = args[0], *b = args[1];
     bool is_logical = expr->type == TYPE_BOOL;
     if ((expr->op == OP_MUL && magnitude(a) * magnitude(b) > 0x1p48) ||
+        (expr->op >= OP_MUL && expr->op <= OP_REM &&
+         (a->term_count + 1) * (b->term_count + 1) > 2 * MAX_SIZE_TERMS) ||
         (expr->op == OP_SELECT && magnitude(b) + magnitude(args[2]) > 0x1p48))
         return NULL;
     switch (expr->op) {
@@ -161,7 +162,8 @@ static const Expr *simplify_apply(Algebra *algebra, const Expr *expr) {
     const Index *result = are_indices ? operate(algebra->node, expr, args)
                           : rounds    ? fit_rounded(algebra->node, expr)
                                       : NULL;
-    if (!result || result->size > MAX_SIZE || !fits(expr->type, result->min, result->max))
+    if (!result || result->size > MAX_SIZE_OPERATIONS || result->term_count > MAX_SIZE_TERMS ||
+        !fits(expr->type, result->min, result->max))
         return expr;
     return cast(algebra->node, expr->type, expr_index(algebra->node->pool, result));
 }

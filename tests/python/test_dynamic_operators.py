@@ -252,6 +252,18 @@ def test_what_needs_a_number_is_refused(ranged, operator):
     assert "--dim n=SIZE" in said
 
 
+def test_intricate_shapes_are_refused(ranged):
+    g = ranged()
+    g.add("Pad", g.input(*"abcdefgh"), const([1] * 16))
+    assert "too intricate" in g.compile(*(f"{name}=1..3" for name in "abcdefgh"), status=1)
+    g = ranged()
+    x = g.input("n")
+    for _ in range(30):
+        odd = g.add("Slice", x, const([1]), const([HUGE]), const([0]), const([2]))
+        x = g.add("Concat", odd, g.add("Slice", x, const([-7]), const([-1])), axis=0)
+    assert "--dim n=SIZE" in g.compile("n=1..500", status=1)
+
+
 def test_a_range_that_the_model_cuts_short(ranged):
     for operator, sizes in [("Conv", "h=3..9,"), ("Add", "h=5,")]:
         g = ranged()
