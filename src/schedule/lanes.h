@@ -10,7 +10,8 @@
 static inline int steps_per_load(const InstructionSet *isa, const Nest *nest,
                                  const int32_t *decided) {
     int height = decided[DECIDE_HEIGHT] ? decided[DECIDE_HEIGHT] : 1, width = decided[DECIDE_WIDTH];
-    bool has_room = height * width + height + width <= isa->registers;
+    // With none to spare, compilers spill a sum to keep a constant of the epilogue.
+    bool has_room = height * width + height + width < isa->registers;
     bool applies = isa->multiplies_by_lane && nest->streams_data && !nest->unrolled;
     return applies && has_room && decided[DECIDE_UNROLL] >= isa->lanes ? isa->lanes : 1;
 }
