@@ -1,6 +1,7 @@
 #include "search/trees.h"
 
 #include "base/list.h"
+#include "base/tree.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -18,6 +19,7 @@ static const char *const parameters[][2] = {
 
 struct Trees {
     TreeShape shape;
+    bool tries_gpu;
     BoosterHandle booster;
 };
 
@@ -28,9 +30,19 @@ static void forget(void *object) {
     trees->booster = NULL;
 }
 
+static bool is_built_with_cuda(void) {
+    const char *text;
+    Error ignored;
+    Tree *facts = XGBuildInfo(&text) == 0 ? tree_parse(text, strlen(text), &ignored) : NULL;
+    bool has_cuda = tree_integer(tree_get(facts, "USE_CUDA"));
+    tree_destroy(facts);
+    return has_cuda;
+}
+
 Trees *trees_create(Arena *arena, TreeShape shape) {
     Trees *trees = arena_new(arena, Trees);
     trees->shape = shape;
+    trees->tries_gpu = is_built_with_cuda();
     arena_defer(arena, forget, trees);
     return trees;
 }
@@ -54,8 +66,19 @@ static int set_number(BoosterHandle booster, const char *name, int number) {
     return XGBoosterSetParam(booster, name, text);
 }
 
-bool trees_fit(Trees *trees, Table table, const float *targets, const float *weights,
-               Error *error) {
+// XGBoost 2 changed how to say it.
+static int move_to(BoosterHandle booster, bool is_gpu) {
+    int major, minor, patch;
+    XGBoostVersion(&major, &minor, &patch);
+    if (major >= 2)
+        return XGBoosterSetParam(booster, "device", is_gpu ? "cuda" : "cpu");
+    return is_gpu ? XGBoosterSetParam(booster, "tree_method", "gpu_hist")
+                  : XGBoosterSetParam(booster, "predictor", "cpu_predictor");
+}
+
+// Predictions are many and small, so they stay on the CPU.
+static bool fit(Trees *trees, Table table, const float *targets, const float *weights,
+                Error *error) {
     forget(trees);
     DMatrixHandle matrix = NULL;
     bool has_failed =
@@ -67,9 +90,21 @@ bool trees_fit(Trees *trees, Table table, const float *targets, const float *wei
         set_number(trees->booster, "min_child_weight", trees->shape.least_leaf_weight);
     for (int i = 0; !has_failed && i < COUNT_OF(parameters); i++)
         has_failed = XGBoosterSetParam(trees->booster, parameters[i][0], parameters[i][1]);
+    has_failed = has_failed || (trees->tries_gpu && move_to(trees->booster, true));
     for (int i = 0; !has_failed && i < TREE_COUNT; i++)
         has_failed = XGBoosterUpdateOneIter(trees->booster, i, matrix);
+    has_failed = has_failed || (trees->tries_gpu && move_to(trees->booster, false));
     return finish(matrix, has_failed, error);
+}
+
+// Being built for CUDA does not give a machine a GPU.
+bool trees_fit(Trees *trees, Table table, const float *targets, const float *weights,
+               Error *error) {
+    if (fit(trees, table, targets, weights, error))
+        return true;
+    bool has_tried_gpu = trees->tries_gpu;
+    trees->tries_gpu = false;
+    return has_tried_gpu && fit(trees, table, targets, weights, error);
 }
 
 bool trees_predict(const Trees *trees, Table table, float *predictions, Error *error) {

@@ -1,5 +1,6 @@
 // Gradient-boosted regression trees (XGBoost). They use the calling thread alone, because the idle
-// threads of an OpenMP pool would spin on the cores that are timing.
+// threads of an OpenMP pool would spin on the cores that are timing. They are fitted on the GPU if
+// XGBoost can do that.
 #pragma once
 
 #include "base/arena.h"

@@ -1,0 +1,76 @@
+// XGBoost is made to claim that it was built for CUDA. A request for the GPU is noted and kept from
+// it, and training then works or fails as the test says.
+#include "search/trees.h"
+#include "support/test.h"
+
+#include <dlfcn.h>
+#include <string.h>
+#include <xgboost/c_api.h>
+
+static struct {
+    bool has_cuda, has_gpu;
+    int major;
+    bool is_on_gpu;
+    int gpu_rounds, cpu_rounds;
+} pretence;
+
+int XGBuildInfo(const char **out) {
+    *out = pretence.has_cuda ? "{\"USE_CUDA\": true}" : "{\"USE_CUDA\": false}";
+    return 0;
+}
+
+void XGBoostVersion(int *major, int *minor, int *patch) {
+    *major = pretence.major;
+    *minor = *patch = 0;
+}
+
+int XGBoosterSetParam(BoosterHandle handle, const char *name, const char *value) {
+    bool is_new = pretence.major >= 2;
+    if (strcmp(name, "max_depth") == 0) // a new booster
+        pretence.is_on_gpu = false;
+    if (strcmp(name, is_new ? "device" : "tree_method") == 0) {
+        pretence.is_on_gpu = strcmp(value, is_new ? "cuda" : "gpu_hist") == 0;
+        return 0;
+    }
+    return ((__typeof__(XGBoosterSetParam) *)dlsym(RTLD_NEXT, __func__))(handle, name, value);
+}
+
+int XGBoosterUpdateOneIter(BoosterHandle handle, int iter, DMatrixHandle dtrain) {
+    ++*(pretence.is_on_gpu ? &pretence.gpu_rounds : &pretence.cpu_rounds);
+    if (pretence.is_on_gpu && !pretence.has_gpu)
+        return -1;
+    return ((__typeof__(XGBoosterUpdateOneIter) *)dlsym(RTLD_NEXT, __func__))(handle, iter, dtrain);
+}
+
+static void fit_twice(bool has_cuda, bool has_gpu, int major) {
+    pretence = (__typeof__(pretence)){has_cuda, has_gpu, major};
+    Arena *arena = arena_create();
+    Trees *trees = trees_create(arena, (TreeShape){3, 1});
+    Table table = {(const float[]){0, 0, 1, 1}, 4, 1};
+    const float targets[] = {2, 2, 5, 5}, weights[] = {9, 9, 9, 9};
+    float predictions[4];
+    Error error;
+    for (int i = 0; i < 2; i++)
+        assert_true(trees_fit(trees, table, targets, weights, &error));
+    assert_true(trees_predict(trees, table, predictions, &error));
+    for (int i = 0; i < 4; i++)
+        assert_float_equal(predictions[i], targets[i], 0.05);
+    arena_destroy(arena);
+}
+
+static void training_moves_to_a_gpu_that_works(void **state) {
+    (void)state;
+    for (int major = 1; major <= 2; major++) {
+        fit_twice(false, true, major);
+        assert_true(pretence.gpu_rounds == 0 && pretence.cpu_rounds > 0);
+        fit_twice(true, true, major);
+        assert_true(pretence.gpu_rounds > 0 && pretence.cpu_rounds == 0);
+        fit_twice(true, false, major);
+        assert_true(pretence.gpu_rounds == 1 && pretence.cpu_rounds > 0);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(training_moves_to_a_gpu_that_works)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
