@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from bench import agreement, catalog, lookups, report, sizes, speed, strategies, transfer
+from bench import agreement, catalog, devices, lookups, report, sizes, speed, strategies, transfer
 from bench.catalog import Model
 from bench.dynamic import measure as dynamic
 from bench.dynamic import report as dynamic_report
@@ -76,6 +76,10 @@ def parse_arguments() -> argparse.Namespace:
     shared.add_argument(
         "--patience", type=positive, help="cut Ansor off at so many times the transfer; default: 11"
     )
+    many = command("devices", "Trials a second with two workers and with one")
+    many.add_argument("--trials", type=positive, default=300, help="of one run; default: 300")
+    many.add_argument("--rounds", type=positive, default=3, help="runs of each; default: 3")
+    many.add_argument("--quick", action="store_true", help="ResNet-18, 100 trials, one round")
     ranged = command("dynamic", "One library for all lengths", takes_models=False)
     ranged.add_argument("--only", nargs="+", choices=SUBJECTS, help="default: all")
     ranged.add_argument("--batch", type=positive, help="default: 16")
@@ -84,7 +88,7 @@ def parse_arguments() -> argparse.Namespace:
     ranged.add_argument("--cutoff", type=positive, help="seconds of one Ansor run; default: 60")
     ranged.add_argument("--quick", action="store_true", help="two operators at two lengths")
     arguments = parser.parse_args()
-    if getattr(arguments, "rounds", None) is not None and arguments.rounds < 2:
+    if arguments.command == "speed" and arguments.rounds is not None and arguments.rounds < 2:
         parser.error("--rounds must be at least 2")
     return arguments
 
@@ -129,6 +133,13 @@ def run_dynamic(workspace: Workspace, arguments: argparse.Namespace) -> bool:
     )
 
 
+def run_devices(workspace: Workspace, arguments: argparse.Namespace) -> bool:
+    if arguments.quick:
+        return devices.main(workspace, arguments.models or [catalog.BY_NAME["resnet18"]], 100, 1)
+    models = arguments.models or [catalog.BY_NAME["resnet50"]]
+    return devices.main(workspace, models, arguments.trials, arguments.rounds)
+
+
 def overrides(arguments: argparse.Namespace, **own: int | None) -> dict[str, Any]:
     """The settings of a tuning benchmark that the command line gives."""
     shared = {"models": arguments.models, "threads": arguments.threads, "seconds": arguments.time}
@@ -146,6 +157,8 @@ def run(workspace: Workspace, arguments: argparse.Namespace) -> bool:
             return run_transfer(workspace, arguments)
         case "dynamic":
             return run_dynamic(workspace, arguments)
+        case "devices":
+            return run_devices(workspace, arguments)
         case "agreement":
             return agreement.main(workspace, arguments.models or catalog.ALL)
         case "sizes":

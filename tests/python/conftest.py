@@ -17,6 +17,7 @@ BUILD = Path(os.environ.get("KINTUNE_BUILD", ROOT / "build")).resolve()
 
 os.environ["KINTUNE_LIBRARY"] = str(BUILD / "libkintune.so")
 sys.path.insert(0, str(ROOT / "python"))
+pytest.register_assert_rewrite("tuning")
 
 
 class Program:

@@ -6,6 +6,8 @@ $FAULTS lists what to do, and $FAULTS_STATE is a folder for what must be remembe
     slow-untuned          nor is the first whole model
     slow-tuned            nor is the second
     crash, hang, ...      the candidates take turns at these BODIES; `none` skips a turn
+
+$FAULTS_CC is the real compiler, if that is not cc.
 """
 
 import os
@@ -19,6 +21,7 @@ BODIES = {
     "unbuilt": "this is not C;",
     "crash": "*(volatile int *)8 = call->thread;",
     "hang": 'close(creat(STATE "/hanging", 0600)); for (;;) pause();',
+    "stall-once": 'if (!mkdir(STATE "/stalled", 0700)) for (;;) pause(); real(call);',
     "lazy": "(void)call;",
     "wrong": "real(call); ((float *)call->buffers[0])[99] += 0.01f;",
     "overrun": "real(call); call->shared[-1] = 1;",
@@ -27,7 +30,8 @@ BODIES = {
 
 def spoil_candidates(source, faults, state):
     text = source.read_text()
-    head = f'#include <fcntl.h>\nint close(int), pause(void);\n#define STATE "{state}"\n'
+    head = f'#include <fcntl.h>\n#include <sys/stat.h>\n#define STATE "{state}"\n'
+    head += "int close(int), pause(void);\n"
     for number in sorted(set(re.findall(r"\btrial(\d+)_0\b", text))):
         name = f"trial{number}_0"
         body = BODIES[faults[int(number) % len(faults)]].replace("real", f"real_{name}")
@@ -54,7 +58,8 @@ def main(arguments):
             is_slow = "slow-baselines" in faults
         elif source.name.startswith("candidates") and set(faults) & set(BODIES):
             spoil_candidates(source, [fault for fault in faults if fault in BODIES], state)
-    os.execvp("cc", ["cc", *arguments, *(["-O0"] if is_slow else [])])
+    compiler = os.environ.get("FAULTS_CC", "cc")
+    os.execvp(compiler, [compiler, *arguments, *(["-O0"] if is_slow else [])])
 
 
 if __name__ == "__main__":
