@@ -87,6 +87,13 @@ def parse_arguments() -> argparse.Namespace:
     ranged.add_argument("--time", type=positive, help="seconds to tune a model; default: 60")
     ranged.add_argument("--cutoff", type=positive, help="seconds of one Ansor run; default: 60")
     ranged.add_argument("--quick", action="store_true", help="two operators at two lengths")
+    peers = command("gpu", "The CUDA target beside cuBLAS and cuDNN", takes_models=False)
+    peers.add_argument("--time", type=positive, default=30, help="seconds a shape; default: 30")
+    peers.add_argument("--match", default="", metavar="REGEX", help="only such groups and shapes")
+    peers.add_argument("--quick", action="store_true", help="default schedules, 3 rounds")
+    whole = command("gpu-models", "Tune through OpenCL, and compile for CUDA", takes_models=False)
+    whole.add_argument("--time", type=positive, default=150, help="seconds a model; default: 150")
+    whole.add_argument("--match", default="", metavar="REGEX", help="only models with such names")
     arguments = parser.parse_args()
     if arguments.command == "speed" and arguments.rounds is not None and arguments.rounds < 2:
         parser.error("--rounds must be at least 2")
@@ -165,6 +172,15 @@ def run(workspace: Workspace, arguments: argparse.Namespace) -> bool:
             return sizes.main(workspace, arguments.only or [], arguments.quick)
         case "lookups":
             return lookups.main(workspace, arguments.models or [catalog.BY_NAME["efficientnet_b0"]])
+        case "gpu":
+            from bench import gpu
+
+            tuned = gpu.Settings(0, 3) if arguments.quick else gpu.Settings(arguments.time, 7)
+            return gpu.main(workspace, tuned, arguments.match)
+        case "gpu-models":
+            from bench import gpu_models
+
+            return gpu_models.main(workspace, arguments.match, arguments.time)
         case "scaling":
             from bench import scaling
 

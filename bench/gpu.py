@@ -5,6 +5,7 @@ tools/gpu_peers.cu does the timing. Both outputs are checked against NumPy in fl
 
 import json
 import os
+import re
 import shlex
 import shutil
 import statistics
@@ -19,7 +20,7 @@ import onnx
 
 from bench import process
 from bench.accuracy import relative_error
-from bench.gpu_shapes import Shape
+from bench.gpu_shapes import Shape, ftuner, resnet50
 from bench.table import table
 from bench.workspace import Row, Workspace
 
@@ -151,7 +152,11 @@ def lacks_device(workspace: Workspace, shape: Shape) -> str | None:
     return None
 
 
-def main(workspace: Workspace, settings: Settings, shapes: list[Shape]) -> bool:
+def main(workspace: Workspace, settings: Settings, pattern: str) -> bool:
+    every = [*ftuner(), *resnet50(1), *resnet50(16)]
+    if not (shapes := [each for each in every if re.search(pattern, f"{each.group} {each.name}")]):
+        print(f"No shape matches {pattern!r}", file=sys.stderr)
+        return False
     try:
         timer = build_timer(workspace)
     except process.BenchError as error:

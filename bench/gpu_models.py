@@ -1,6 +1,7 @@
 """Whole models for the GPU targets: tuned and checked through OpenCL, and compiled for CUDA."""
 
 import os
+import re
 import shlex
 import sys
 from dataclasses import dataclass
@@ -115,10 +116,10 @@ def measure(workspace: Workspace, case: Case, seconds: int) -> tuple[list[str], 
     return [case.title, *cells, f"{case.model.tolerance:.0e}", *verdicts], is_well
 
 
-def main(workspace: Workspace, names: list[str], seconds: int) -> bool:
+def main(workspace: Workspace, pattern: str, seconds: int) -> bool:
     # Each command gets an empty cache folder, where PoCL would compile every kernel again.
     os.environ.setdefault("POCL_CACHE_DIR", str(workspace.folder / "builds" / "pocl"))
-    rows = [measure(workspace, case, seconds) for case in CASES if case.name in names or not names]
+    rows = [measure(workspace, case, seconds) for case in CASES if re.search(pattern, case.name)]
     text = table(HEADER, [cells for cells, _ in rows])
     workspace.result_path("gpu-models.md").write_text(text)
     print(text, end="")
