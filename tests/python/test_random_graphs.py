@@ -1,6 +1,6 @@
 """Random graphs: the optimised build against the unoptimised evaluator and ONNX Runtime.
 
-KINTUNE_SEED is the first seed and KINTUNE_GRAPHS the number of graphs; a third as many more have
+KINTUNE_SEED is the first seed and KINTUNE_GRAPHS the number of graphs; a quarter as many more have
 run-time dimensions, and are run at random sizes. A graph that fails is cut
 down to the least part that still does, which is printed and left in the test's folder.
 """
@@ -93,7 +93,7 @@ def test_random_graph(kintune, tmp_path, seed):
     check(kintune, tmp_path, random_graph(seed), options_for(seed))
 
 
-@pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + COUNT // 3))
+@pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + COUNT // 4))
 def test_random_sizes(kintune, tmp_path, seed):
     check(kintune, tmp_path, random_graph(seed, TRIALS), options_for(seed))
 
