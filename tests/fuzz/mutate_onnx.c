@@ -115,7 +115,7 @@ static const char *any_string(Mutator *mutator, Site site, const char *old) {
     return (const char *)any_bytes(mutator, old, strlen(old)).data;
 }
 
-static bool mutate_packed(Mutator *mutator, const ProtobufCMessageDescriptor *kind,
+static bool mutate_packed(Mutator *outer, const ProtobufCMessageDescriptor *kind,
                           ProtobufCBinaryData *packed);
 
 // A sub-graph, or a tensor's raw elements.
