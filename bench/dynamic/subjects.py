@@ -46,9 +46,10 @@ OPERATORS = [
     Subject("scores", "BatchMatmul, T x 64 x T", operands=(BY_HEAD, (BATCH, HEADS, HEAD, LENGTH))),
     Subject("context", "BatchMatmul, T x T x 64", operands=(SCORES, BY_HEAD)),
 ]
+# OpenVINO cannot run what the TorchScript exporter makes of these with free dimensions.
 MODELS = [
-    Subject("bert_base", "BERT-base", BY_NAME["bert_base_torchscript"]),
-    Subject("gpt2", "GPT-2", BY_NAME["gpt2_torchscript"]),
+    Subject("bert_base", "BERT-base", BY_NAME["bert_base_dynamo"]),
+    Subject("gpt2", "GPT-2", BY_NAME["gpt2_dynamo"]),
 ]
 SUBJECTS = {subject.name: subject for subject in OPERATORS + MODELS}
 
