@@ -3,8 +3,16 @@
 #include "base/file.h"
 #include "store/database.h"
 
+static void is_gpu_in_sql(sqlite3_context *context, int count, sqlite3_value **values) {
+    (void)count;
+    const char *target = (const char *)sqlite3_value_text(values[0]);
+    sqlite3_result_int(context, target && target_names_gpu(target));
+}
+
 bool store_ask(Store *store, Platform platform, const Plan *plan, const char *donor, Asker *asker,
                Error *error) {
+    sqlite3_create_function(store->connection, "is_gpu", 1, SQLITE_UTF8 | SQLITE_DIRECTONLY, NULL,
+                            is_gpu_in_sql, NULL, NULL);
     database_begin(store, STORE_READ);
     database_need_model(store, donor);
     *asker = (Asker){store, platform, database_find_platform(store, platform),
@@ -27,16 +35,19 @@ bool store_ask(Store *store, Platform platform, const Plan *plan, const char *do
 
 #define FOREIGNNESS "(fingerprint != ?8) + (target != ?9) + (threads != ?10) + (generator != ?11)"
 
+// A decision means one thing on CPUs and another on GPUs.
+#define KINDRED_BESTS "bests CROSS JOIN platforms ON id = platform AND is_gpu(target) = is_gpu(?9)"
+
 // Another task offers its best on this platform, or else on the platform that was added last.
 #define OFFERS(others)                                                                             \
     "WITH offered (task, platform) AS ("                                                           \
     "  SELECT id, ifnull((SELECT platform FROM bests WHERE task = near.id AND platform = ?7), "    \
-    "    (SELECT max(platform) FROM bests WHERE task = near.id)) "                                 \
+    "    (SELECT platform FROM " KINDRED_BESTS " WHERE task = near.id "                            \
+    "    ORDER BY platform DESC LIMIT 1)) "                                                        \
     "  FROM (" others ") near WHERE id != ?2 "                                                     \
     "  AND (EXISTS (SELECT 1 FROM uses WHERE task = near.id AND model != ?6) "                     \
     "    OR NOT EXISTS (SELECT 1 FROM uses WHERE task = near.id)) "                                \
-    "  UNION ALL SELECT * FROM (SELECT task, platform FROM bests "                                 \
-    "    CROSS JOIN platforms ON id = platform WHERE task = ?2 "                                   \
+    "  UNION ALL SELECT * FROM (SELECT task, platform FROM " KINDRED_BESTS " WHERE task = ?2 "     \
     "    ORDER BY " FOREIGNNESS ", id DESC LIMIT 8)) "                                             \
     "SELECT schedule, relative, class, shapes, flops, offered.task, offered.platform, "            \
     "  (SELECT model FROM uses WHERE task = offered.task AND model != ?6 "                         \

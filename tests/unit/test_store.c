@@ -118,16 +118,17 @@ static void a_rival_tuners_faster_best_stays(void **state) {
 static void writers_that_race_and_die_lose_nothing(void **state) {
     Workshop *shop = *state;
     enum { WRITERS = 3, RECORDS = 40 };
+    pid_t writers[WRITERS];
     for (int writer = 0; writer < WRITERS; writer++) {
-        if (fork() != 0)
+        if ((writers[writer] = fork()) != 0)
             continue;
         Store *store = open_for_model(shop, shop->arena);
         for (int i = 0; store && i < RECORDS; i++)
             add(shop, store, OUTCOME_LOST, other_schedule(shop, 1), 1.5, 0);
         raise(SIGKILL);
     }
-    while (wait(NULL) > 0)
-        continue;
+    for (int writer = 0; writer < WRITERS; writer++) // the temporary folder has a child too
+        assert_int_equal(waitpid(writers[writer], NULL, 0), writers[writer]);
     assert_int_equal(workshop_sql(shop, "SELECT count(*) FROM records"), WRITERS * RECORDS);
     assert_int_equal(workshop_sql(shop, "SELECT count(*) FROM tasks"), 2);
     assert_int_equal(workshop_sql(shop, "SELECT journal_mode = 'wal' FROM pragma_journal_mode"), 1);

@@ -191,6 +191,15 @@ static void other_platforms_give_hints_that_are_measured_again(void **state) {
     }
 }
 
+static void a_gpu_has_nothing_to_tell_a_cpu(void **state) {
+    Workshop *shop = *state;
+    add_donor(shop, "same.onnx", (int64_t[]){384, 160}, 2, GOOD);
+    workshop_sql(shop, "UPDATE platforms SET fingerprint = 'other', target = 'cuda:sm_80'");
+    assert_int_equal(transfer_from(shop, DONOR_POOL, 1000)->summary.trials, 0);
+    workshop_sql(shop, "UPDATE platforms SET target = 'armv8-a' WHERE id = 1");
+    assert_relative(transfer_from(shop, DONOR_POOL, 1000), 0.8);
+}
+
 static void nonsense_in_the_database_is_passed_over(void **state) {
     Workshop *shop = *state;
     add_donor(shop, "odd.onnx", (int64_t[]){320, 160, 128}, 3, GOOD);
@@ -212,6 +221,7 @@ int main(void) {
         TEST(related_classes_count_for_less),
         TEST(the_nearest_shape_is_tried_first),
         cmocka_unit_test(other_platforms_give_hints_that_are_measured_again),
+        TEST(a_gpu_has_nothing_to_tell_a_cpu),
         TEST(nonsense_in_the_database_is_passed_over),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
