@@ -1,6 +1,5 @@
 #include "measure/batch.h"
 
-#include "base/number.h"
 #include "emit/emit.h"
 
 #include <stdio.h>
@@ -9,7 +8,8 @@
 #define SECONDS_PER_PHASE 20.0 // a hundred times the usual
 
 // Source size is a rough guide to compile time, so a core that finishes early needs more to take.
-enum { UNITS_PER_JOB = 3 };
+// Each job's units get smaller, and the last ones leave little to wait for.
+static const double UNIT_SHARES[] = {6, 3, 1};
 
 enum { STOCK_BYTES = 64 << 20 }; // some thousands of phases
 
@@ -112,6 +112,7 @@ typedef struct {
 typedef struct {
     List(Piece *) pieces;
     size_t bytes;
+    double share; // the bytes that it should have
 } Unit;
 
 typedef List(Unit) UnitList;
@@ -163,17 +164,33 @@ static int longest_first(const void *a, const void *b) {
     return (x < y) - (x > y);
 }
 
-// Units with about the same amount of source. The first have the longest pieces.
+static int largest_first(const void *a, const void *b) {
+    size_t x = ((const Unit *)a)->bytes, y = ((const Unit *)b)->bytes;
+    return (x < y) - (x > y);
+}
+
+// Each piece, longest first, goes to the unit that is furthest from its share.
 static UnitList share_out(Batch *batch, int jobs) {
     qsort(batch->pieces.at, (size_t)batch->pieces.count, sizeof(Piece *), longest_first);
-    UnitList units = {.count = (int)min_of(batch->pieces.count, (int64_t)UNITS_PER_JOB * jobs)};
+    UnitList units = {.count = COUNT_OF(UNIT_SHARES) * jobs};
     units.at = arena_array(batch->arena, Unit, units.count);
+    double bytes = 0, shares = 0;
+    list_each (piece, batch->pieces)
+        bytes += (double)(*piece)->source.size;
+    for (int i = 0; i < units.count; i++)
+        shares += UNIT_SHARES[i / jobs];
+    for (int i = 0; i < units.count; i++)
+        units.at[i].share = bytes * UNIT_SHARES[i / jobs] / shares;
     list_each (piece, batch->pieces) {
-        Unit *lightest = units.at;
+        Unit *emptiest = units.at;
         list_each (unit, units)
-            lightest = unit->bytes < lightest->bytes ? unit : lightest;
-        unit_add(batch->arena, lightest, *piece);
+            if (unit->share - (double)unit->bytes > emptiest->share - (double)emptiest->bytes)
+                emptiest = unit;
+        unit_add(batch->arena, emptiest, *piece);
     }
+    qsort(units.at, (size_t)units.count, sizeof(Unit), largest_first);
+    while (!units.at[units.count - 1].bytes)
+        units.count--;
     return units;
 }
 

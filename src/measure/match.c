@@ -1,5 +1,7 @@
 #include "measure/match.h"
 
+#include "base/number.h"
+
 #include <assert.h>
 #include <math.h>
 #include <stdlib.h>
@@ -73,18 +75,35 @@ static bool play_until(Match *match, int first, int total) {
     return true;
 }
 
+// The same for an odd number of pairs, but it stops as soon as their median is sure not to be under
+// `limit`. The median of those played is then not under it either.
+static bool play_while_hopeful(Match *match, int first, int total, double limit) {
+    const Trial *trial = match->trial;
+    for (;;) {
+        int spare = (total - first + 1) / 2; // so many more at or over the limit settle it
+        for (int i = first; i < trial->pair_count; i++)
+            spare -= trial->pairs[i].candidate / trial->pairs[i].reference >= limit;
+        if (spare <= 0 || trial->pair_count == total)
+            return true;
+        if (!play_until(match, first, (int)min_of(trial->pair_count + spare, total)))
+            return false;
+    }
+}
+
 static Outcome contest(Match *match) {
     const Trial *trial = match->trial;
     for (int i = 0; i < COUNT_OF(screening); i++) {
-        if (!play_until(match, 0, screening[i].pairs))
+        double limit = screening[i].limit * fmax(trial->rival, 1);
+        if (!play_while_hopeful(match, 0, screening[i].pairs, limit))
             return OUTCOME_NONE;
-        if (trial->ratio >= screening[i].limit * fmax(trial->rival, 1))
+        if (trial->ratio >= limit)
             return OUTCOME_LOST;
     }
     if (trial->ratio >= screening[COUNT_OF(screening) - 1].limit)
         return OUTCOME_LOST;
     for (int i = 0; i < COUNT_OF(confirming); i++) {
-        if (!play_until(match, SCREENING_PAIRS, SCREENING_PAIRS + confirming[i].pairs))
+        if (!play_while_hopeful(match, SCREENING_PAIRS, SCREENING_PAIRS + confirming[i].pairs,
+                                fmax(confirming[i].winning, confirming[i].hopeful)))
             return OUTCOME_NONE;
         if (match->wins >= confirming[i].wins && trial->ratio < confirming[i].winning)
             return OUTCOME_WON;

@@ -1,6 +1,7 @@
 #include "measure/rig.h"
 
 #include "base/number.h"
+#include "base/parallel.h"
 #include "measure/check.h"
 #include "measure/seat.h"
 #include "schedule/cost.h"
@@ -73,14 +74,16 @@ static uint64_t find_twin(Rig *rig, const Trial *trial, uint64_t code) {
 }
 
 // A baseline has only the analytic model to go by, so it gets a wide margin.
-static Entrant *enter(const Rig *rig, const Trial *trial) {
+static void enter(void *context, int number) {
+    const Rig *rig = context;
+    const Trial *trial = &rig->trials[number];
     const Space *space = rig->setup.spaces[trial->task];
     Pool *pool = pool_create(rig->setup.pool);
     Entrant entrant = {pool,
                        candidate_create(pool->arena, kernel_lower(pool, space, &trial->schedule))};
     if (trial->is_baseline)
         entrant.seconds = schedule_cost(space, &trial->schedule).cycles * 1e-6;
-    return arena_copy(pool->arena, &entrant, sizeof entrant);
+    rig->entrants[number] = arena_copy(pool->arena, &entrant, sizeof entrant);
 }
 
 static bool rig_build(Measurer *measurer, Trial *trials, int count, Error *error) {
@@ -91,8 +94,9 @@ static bool rig_build(Measurer *measurer, Trial *trials, int count, Error *error
     rig->entrants = arena_array(rig->arena, Entrant *, count);
     rig->spent = arena_array(rig->arena, Pool *, count);
     Batch *batch = batch_create(rig->arena, rig->stock);
+    parallel_for(count, enter, rig);
     for (int i = 0; i < count; i++) {
-        Entrant *entrant = rig->entrants[i] = enter(rig, &trials[i]);
+        Entrant *entrant = rig->entrants[i];
         rig->spent[i] = entrant->pool;
         if (!(trials[i].twin = find_twin(rig, &trials[i], entrant->candidate.hash)))
             batch_add(batch, &entrant->candidate, trials[i].is_baseline ? "baseline" : "trial");

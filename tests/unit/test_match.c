@@ -31,7 +31,7 @@ static int wins_in_a_thousand(int microseconds) {
 static void losers_are_dropped_early(void **state) {
     (void)state;
     Script script = script_create(labelled_seconds, NULL);
-    static const int cases[][2] = {{1600, 1}, {1100, 3}, {1000, 7}};
+    static const int cases[][2] = {{1600, 1}, {1100, 2}, {1000, 4}};
     for (int i = 0; i < COUNT_OF(cases); i++) {
         Trial trial = play(&script, cases[i][0]);
         assert_int_equal(trial.outcome, OUTCOME_LOST);

@@ -1,0 +1,40 @@
+#include "base/parallel.h"
+
+#include "base/number.h"
+#include "runtime/system.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+enum { MOST_HELPERS = 63, STACK_BYTES = 8 << 20 }; // a C library's default may not do for recursion
+
+typedef struct {
+    void (*work)(void *context, int number);
+    void *context;
+    int count;
+    atomic_int next;
+} Loop;
+
+static void *take_turns(void *argument) {
+    Loop *loop = argument;
+    for (int number; (number = loop->next++) < loop->count;)
+        loop->work(loop->context, number);
+    return NULL;
+}
+
+// Where threads cannot be started, the caller does it all.
+void parallel_for(int count, void (*work)(void *context, int number), void *context) {
+    Loop loop = {work, context, count};
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    pthread_t helpers[MOST_HELPERS];
+    int started = 0, wanted = (int)min_of(min_of(count, kt_default_threads()) - 1, MOST_HELPERS);
+    while (started < wanted &&
+           pthread_create(&helpers[started], &attributes, take_turns, &loop) == 0)
+        started++;
+    pthread_attr_destroy(&attributes);
+    take_turns(&loop);
+    while (started > 0)
+        pthread_join(helpers[--started], NULL);
+}
