@@ -95,7 +95,7 @@ void *arena_alloc(Arena *arena, size_t size) {
     if (arena->left < size + alignment) {
         // Most arenas hold little and live briefly, and zeroing a whole block would be their cost.
         size_t bytes = 2 * arena->block_bytes + size + FIRST_BLOCK_BYTES;
-        arena->left = arena->block_bytes = bytes < BLOCK_BYTES ? bytes : BLOCK_BYTES;
+        arena->left = arena->block_bytes = bytes > BLOCK_BYTES ? BLOCK_BYTES : bytes;
         arena->cursor = new_block(arena, arena->left, 64);
     }
     size_t taken = gap(arena->cursor, alignment) + size;
