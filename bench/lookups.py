@@ -29,7 +29,8 @@ CREATE TEMP TABLE originals AS SELECT tasks.*, calls, platform, compiler, schedu
     (SELECT max(id) FROM records WHERE task = tasks.id);
 INSERT INTO models SELECT n + 1, lower(hex(randomblob(16))), 'copy' || n || '.onnx' FROM copies;
 INSERT INTO tasks SELECT n * {tasks} + id, lower(hex(randomblob(16))), family, class,
-    round(flops * (250 + abs(random()) % 3750) / 1000), shapes, '' FROM copies, originals ORDER BY 1;
+    round(flops * (250 + abs(random()) % 3750) / 1000), shapes, ''
+    FROM copies, originals ORDER BY 1;
 INSERT INTO uses SELECT n + 1, n * {tasks} + id, calls FROM copies, originals ORDER BY 1, 2;
 INSERT INTO records (task, platform, compiler, made, schedule, outcome, relative, samples)
     SELECT n * {tasks} + id, platform, compiler, 0, schedule,

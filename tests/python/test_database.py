@@ -12,6 +12,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 from onnx import helper
+
 from small_models import FLOAT, floats, save
 
 OLD_EXPORT = """\
@@ -166,7 +167,7 @@ def test_an_invalid_line_is_named_and_nothing_is_merged(kintune, ours, database,
     lines = export(ours).splitlines()
     place = next(i for i, line in enumerate(lines) if '"won"' in line)
     cases = [
-        ("height=1", "height=1; abort()", "whole number"),
+        ("height=1", "height=1; abort()", "the schedule is not valid"),
         ("height=1", "colour=1", "is not a decision"),
         ("height=1", "height=1\\n#error", "one line of ASCII"),
         ("height=1", "height=999", "not the one that was measured"),
