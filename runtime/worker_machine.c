@@ -1,4 +1,4 @@
-// What the worker learns of its machine, which may have nothing on it but libc, and its share of it.
+// What the worker learns of its machine, which may have only libc on it, and its share of it.
 #include "worker_parts.h"
 
 #include <sched.h>

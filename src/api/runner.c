@@ -82,19 +82,24 @@ static bool send_model(Runner *runner, Worker *worker, Error *error) {
     KtWhole *whole = runner->whole;
     Library library = {UINT64_MAX - (uint64_t)runner->slot};
     size_t weight_bytes = 0;
-    const void *weights = file_map(
-        arena, arena_format(arena, "%s/%s.weights", runner->folder, whole->name), &weight_bytes, error);
+    const void *weights =
+        file_map(arena, arena_format(arena, "%s/%s.weights", runner->folder, whole->name),
+                 &weight_bytes, error);
     if (weights)
-        library.bytes = file_read(arena, arena_format(arena, "%s/lib%s.so", runner->folder, whole->name),
-                                  &library.size, error);
+        library.bytes =
+            file_read(arena, arena_format(arena, "%s/lib%s.so", runner->folder, whole->name),
+                      &library.size, error);
     if (library.bytes) {
         whole->library = worker_library(worker, &library);
         whole->weight_bytes = weight_bytes;
-        worker_ask(worker, (KtRequest){KT_OPEN, (uint32_t)runner->slot, .size = runner->whole_bytes}, whole);
+        worker_ask(worker,
+                   (KtRequest){KT_OPEN, (uint32_t)runner->slot, .size = runner->whole_bytes},
+                   whole);
         worker_send(worker, weights, weight_bytes);
         worker_ask(worker, (KtRequest){KT_RESERVE, .size = runner->region_bytes}, NULL);
         for (int i = 0; i < runner->info.inputs.count; i++)
-            worker_ask(worker, (KtRequest){KT_WRITE, 0, whole->ports[i], runner->info.inputs.at[i].bytes},
+            worker_ask(worker,
+                       (KtRequest){KT_WRITE, 0, whole->ports[i], runner->info.inputs.at[i].bytes},
                        (void *)runner->inputs[i]);
         worker_ask(worker, (KtRequest){KT_WAIT}, NULL);
     }
@@ -123,8 +128,8 @@ static Worker *find_worker(Runner *runner, Error *error) {
 }
 
 static bool run_away(Runner *runner, int runs, bool reads, KtReply *reply, Error *error) {
-    double limit = runner->run_seconds ? RUN_SECONDS + 50 * runs * runner->run_seconds
-                                       : FIRST_RUN_SECONDS;
+    double limit =
+        runner->run_seconds ? RUN_SECONDS + 50 * runs * runner->run_seconds : FIRST_RUN_SECONDS;
     for (int attempt = 1;; attempt++) {
         Worker *worker = find_worker(runner, error);
         if (!worker)
@@ -132,7 +137,8 @@ static bool run_away(Runner *runner, int runs, bool reads, KtReply *reply, Error
         *reply = worker_infer(worker, runner->slot, runs, limit);
         const uint64_t *offsets = runner->whole->ports + runner->info.inputs.count;
         for (int i = 0; reads && i < runner->info.outputs.count; i++)
-            worker_ask(worker, (KtRequest){KT_READ, 0, offsets[i], runner->info.outputs.at[i].bytes},
+            worker_ask(worker,
+                       (KtRequest){KT_READ, 0, offsets[i], runner->info.outputs.at[i].bytes},
                        runner->outputs[i]);
         runner->run_seconds = reply->seconds[0];
         if (!worker->has_trouble)
@@ -154,7 +160,8 @@ static bool load(Runner *runner, const Blueprint *blueprint, Error *error) {
     return true;
 }
 
-Runner *runner_create(const Crew *crew, const Blueprint *blueprint, const char *folder, int slot, Error *error) {
+Runner *runner_create(const Crew *crew, const Blueprint *blueprint, const char *folder, int slot,
+                      Error *error) {
     Arena *arena = arena_create();
     Runner *runner = arena_new(arena, Runner);
     *runner = (Runner){arena, .crew = crew, .folder = folder, .slot = slot};

@@ -25,7 +25,7 @@ typedef struct {
 Candidate candidate_create(Arena *arena, const Kernel *kernel);
 bool candidate_is_built(const Candidate *candidate);
 
-// A candidate can run until the next batch begins, or for as long as it is kept. `change` is 1 or -1.
+// A candidate can run until the next batch begins, or while it is kept. `change` is 1 or -1.
 void candidate_keep(const Candidate *candidate, int change);
 
 // The routines that have been built. The oldest are let go when they take too much memory.

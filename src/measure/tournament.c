@@ -1,5 +1,5 @@
 // Playing a batch on several devices. Each match has a thread, and the calling thread alone deals
-// out trials, promotes and reports. A device rests meanwhile, so that work takes no core from a match.
+// out trials, promotes and reports. A device rests meanwhile, and lends that work its core.
 #include "measure/match.h"
 
 #include <pthread.h>

@@ -27,7 +27,7 @@ typedef struct Rank {
     double due;
 } Rank;
 
-// Talking to a rank --------------------------------------------------------------------------------
+// Talking to a rank ------------------------------------------------------------------------------
 
 static void lose(Rank *rank) {
     rank->is_lost = true;
@@ -110,7 +110,7 @@ static void rank_stop(Link *link, Error *ending) {
     ask_for_words((Rank *)link, ORDER_STOP, ending);
 }
 
-// Joining and leaving ------------------------------------------------------------------------------
+// Joining and leaving ----------------------------------------------------------------------------
 
 // As Open MPI's mpirun, MPICH's and Slurm's srun tell it. A batch script has no step of its own.
 static long launched_processes(void) {
@@ -238,15 +238,15 @@ int cluster_gpus(const Cluster *cluster, int rank) {
     return cluster->ranks[rank].hello.gpus;
 }
 
-int cluster_confine(Cluster *cluster, int number, const cpu_set_t *cores) {
-    Rank *rank = &cluster->ranks[number];
-    rank->cores = *cores;
+int cluster_confine(Cluster *cluster, int rank, const cpu_set_t *cores) {
+    Rank *builder = &cluster->ranks[rank];
+    builder->cores = *cores;
     if (CPU_COUNT(cores))
-        rank->hello.jobs = CPU_COUNT(cores);
-    return rank->hello.jobs;
+        builder->hello.jobs = CPU_COUNT(cores);
+    return builder->hello.jobs;
 }
 
-// Building -----------------------------------------------------------------------------------------
+// Building ---------------------------------------------------------------------------------------
 
 typedef struct {
     Arena *arena;

@@ -1,4 +1,4 @@
-// An MPI job. Rank 0 tunes. The other ranks build for it, and each keeps a worker for it to talk to.
+// An MPI job. Rank 0 tunes. The other ranks build for it, and each keeps a worker.
 #pragma once
 
 #include "measure/crew/forge.h"

@@ -54,7 +54,7 @@ bool devices_parse(Arena *arena, const char *text, DeviceChoice *choice, Error *
     return true;
 }
 
-// The usable hardware threads, with those of one core next to each other; or just the first of each.
+// The usable hardware threads, with those of one core next to each other; or one of each core.
 static int order_cores(const KtMachine *machine, bool takes_siblings, int order[KT_MAX_CORES]) {
     int count = 0;
     bool is_taken[KT_MAX_CORES] = {0};

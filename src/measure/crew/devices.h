@@ -16,7 +16,7 @@ typedef List(Device) DeviceList;
 
 enum { DEVICES_ALL = -1 };
 
-// What the user asked for: so many, or these. In a list the numbers stand in `cores`, also for GPUs.
+// What the user asked for: so many, or these. A list has its numbers in `cores`, even for GPUs.
 typedef struct {
     int count;
     DeviceList listed;

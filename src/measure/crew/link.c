@@ -1,6 +1,7 @@
 // A launcher is given one more word, `sh`, which means the same to ssh, `docker exec -i` and env.
-// The shell reads a script and then the worker from its input. An emulator cannot run this machine's
-// shell but sees its files, so a launcher that ends without a word is given the worker's path.
+// The shell reads a script and then the worker from its input. An emulator cannot run this
+// machine's shell but sees its files, so a launcher that ends without a word is given the worker's
+// path.
 #include "measure/crew/link.h"
 
 #include "base/clock.h"

@@ -1,4 +1,4 @@
-// The way to a worker process: it is a child, or behind the user's launcher, or an MPI rank's child.
+// The way to a worker process: a child, one behind the user's launcher, or an MPI rank's child.
 #pragma once
 
 #include "base/process.h"

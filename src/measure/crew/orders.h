@@ -17,9 +17,9 @@ struct Cluster {
 
 typedef enum {
     ORDER_START,    // a worker; the answer is why it did not start, or empty
-    ORDER_EXCHANGE, // sends the worker the next field, and receives; the answer is a state and bytes
+    ORDER_EXCHANGE, // sends the next field, and receives; the answer is a state and bytes
     ORDER_STOP,     // the worker; the answer is how it ended
-    ORDER_BUILD,    // a time limit and a source for each library; the answer has a failure and bytes
+    ORDER_BUILD,    // a time limit and a source for each library; back come a failure and bytes
     ORDER_LEAVE,
 } OrderKind;
 

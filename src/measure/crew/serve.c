@@ -45,7 +45,9 @@ static bool obey(const Forge *forge, Link *link, const char *message, Text *answ
     message_read(&message, &order);
     Error words = {""};
     switch (order.kind) {
-    case ORDER_START: message_add_string(answer, link->start(link, &words) ? "" : words.message); break;
+    case ORDER_START:
+        message_add_string(answer, link->start(link, &words) ? "" : words.message);
+        break;
     case ORDER_EXCHANGE: exchange(link, &order, message, answer); break;
     case ORDER_STOP:
         link->stop(link, &words);

@@ -1,5 +1,6 @@
-// Messages between the ranks of an MPI job. This is all that Kintune asks of MPI, and it is a library
-// of its own (transport.c) that is loaded only in such a job, so that nobody else needs MPI installed.
+// Messages between the ranks of an MPI job. This is all that Kintune asks of MPI, and it is a
+// library of its own (transport.c) that is loaded only in such a job, so that nobody else needs MPI
+// installed.
 #pragma once
 
 #include <stdbool.h>
@@ -13,7 +14,7 @@
 
 // Any thread may call them.
 typedef struct {
-    const char *(*open)(int *rank, int *size); // NULL, or why it cannot; the process's exit closes it
+    const char *(*open)(int *rank, int *size); // NULL, or why it cannot; exiting closes it
 
     // Both give up after `seconds`. A message is released with free().
     bool (*send)(int rank, const void *bytes, size_t size, double seconds);

@@ -42,7 +42,8 @@ Worker *worker_create(Arena *arena, Link *link, KtMachine *machine, Error *error
 
 void worker_assign(Worker *worker, const Target *target, int threads) {
     const Device *device = &worker->device;
-    worker->setup = (KtSetup){.threads = threads, .is_gpu = target_is_gpu(target), .gpu = (int16_t)device->gpu};
+    worker->setup =
+        (KtSetup){.threads = threads, .is_gpu = target_is_gpu(target), .gpu = (int16_t)device->gpu};
     snprintf(worker->setup.target, sizeof worker->setup.target, "%s", target->isa->name);
     for (int core = 0; core < KT_MAX_CORES; core++)
         worker->setup.cores[core] = CPU_ISSET(core, &device->cores) != 0;
@@ -142,10 +143,12 @@ static bool set_up(Worker *worker, Error *error) {
 // A connection may be down for a moment. A worker that says what is wrong would say it again.
 bool worker_begin(Worker *worker, Error *error) {
     worker->has_trouble = worker->is_accident = false;
-    for (int attempt = 1; !worker->is_lost && !worker->is_set_up && !set_up(worker, error); attempt++) {
+    for (int attempt = 1; !worker->is_lost && !worker->is_set_up && !set_up(worker, error);
+         attempt++) {
         worker->is_lost = attempt == RESTARTS || (worker->has_trouble && !worker->is_accident) ||
                           cutoff_seconds_left(worker->cutoff) <= 0;
-        error_set(&worker->reason, "the worker on %s does not start: %s", worker->name, error->message);
+        error_set(&worker->reason, "the worker on %s does not start: %s", worker->name,
+                  error->message);
         if (!worker->is_lost)
             poll(NULL, 0, (attempt - 1) * RESTART_MILLISECONDS);
     }
@@ -155,7 +158,8 @@ bool worker_begin(Worker *worker, Error *error) {
 // The one unused for longest gives way, and there is room for those of all slots twice over.
 uint32_t worker_library(Worker *worker, const Library *library) {
     uint32_t place = 0;
-    for (uint32_t i = 0; i < KT_LIBRARIES && worker->libraries[place].number != library->number; i++)
+    for (uint32_t i = 0; i < KT_LIBRARIES && worker->libraries[place].number != library->number;
+         i++)
         if (worker->libraries[i].number == library->number ||
             worker->libraries[i].last_use < worker->libraries[place].last_use)
             place = i;
