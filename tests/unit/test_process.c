@@ -124,7 +124,7 @@ static void a_missing_compiler_is_named(void **state) {
     assert_null(toolchain_find(arena, "no-such-cc -m64", &error));
     assert_contains(error.message, "the C compiler 'no-such-cc -m64' does not work");
     assert_null(toolchain_find(arena, "false", &error));
-    assert_contains(error.message, "set CC");
+    assert_contains(error.message, "--cc or CC");
     arena_destroy(arena);
 }
 

@@ -83,7 +83,7 @@ static void whole_patterns_are_one_call(void **state) {
 static void a_concatenation_is_written_in_place(void **state) {
     (void)state;
     Pool *pool = pool_create(NULL);
-    const Plan *plan = plan_of(pool, MODEL_BRANCHES, 5);
+    const Plan *plan = plan_of(pool, MODEL_BRANCHES, 6);
     assert_int_equal(plan->calls.count, 3); // two convolutions and their reader
     const Call *calls = plan->calls.at;
     const Tensor *first = plan->tasks.at[calls[0].task].task->output;
