@@ -1,0 +1,191 @@
+// Finding or making the build that suits the inputs, at their size.
+#include "api/session_state.h"
+
+#include <string.h>
+
+bool session_has_values(const Array *built_for, const void *data) {
+    return !built_for->data || (data && memcmp(built_for->data, data, array_bytes(built_for)) == 0);
+}
+
+bool session_suits_inputs(const Session *session, const Variant *variant) {
+    for (int i = 0; i < session->inputs.count; i++) {
+        const Input *input = &session->inputs.at[i];
+        const Array *built_for = &variant->inputs[i];
+        if (input->is_set &&
+            !(session_has_shape(&input->array, built_for->rank, built_for->shape) &&
+              session_has_values(built_for, input->array.data)))
+            return false;
+    }
+    return true;
+}
+
+// Whether the options, or the way that the model uses it, settle a dimension.
+static bool is_spoken_for(const Session *session, const char *name) {
+    list_each (dimension, session->options->import.dimensions) {
+        if (strcmp(dimension->name, name) == 0)
+            return true;
+    }
+    list_each (input, session->inputs) {
+        const OnnxPort *port = &input->port;
+        for (int i = session_shape_option(session->options, port->name) ? 0 : 1; i < port->rank;
+             i++) {
+            if (port->dimensions[i] && strcmp(port->dimensions[i], name) == 0)
+                return true;
+        }
+    }
+    return false;
+}
+
+// Next to a range, only a batch is taken from the arrays. Any other free dimension may follow from
+// the range, as a mask's length does, and only the importer can tell.
+static void fix_batch(const Session *session, const Input *input, Compilation *work) {
+    const OnnxPort *port = &input->port;
+    Arena *arena = work->pool->arena;
+    const char *name =
+        port->dimensions[0] ? port->dimensions[0] : arena_format(arena, "%s.0", port->name);
+    if (port->rank > 0 && port->shape[0] < 0 && !is_spoken_for(session, name))
+        list_push(arena, &work->import.dimensions, (FixedDimension){name, input->array.shape[0]});
+}
+
+void session_specialise(const Session *session, Compilation *work) {
+    list_each (input, session->inputs) {
+        if (!input->is_set)
+            continue;
+        if (input->decides_shape) {
+            list_push(work->pool->arena, &work->import.constants, input->array);
+        } else if (session_shape_option(session->options, input->port.name)) {
+            continue;
+        } else if (input->port.rank >= 0 && ports_have_ranges(session->options)) {
+            fix_batch(session, input, work);
+        } else {
+            FixedShape shape = {.input = input->port.name, .rank = input->array.rank};
+            memcpy(shape.shape, input->array.shape, sizeof shape.shape);
+            list_push(work->pool->arena, &work->import.shapes, shape);
+        }
+    }
+}
+
+// Says whether the import is worth trying again, with more inputs as constants.
+static bool learn_deciding_inputs(Session *session, const OnnxObstacles *obstacles) {
+    bool has_news = false;
+    list_each (name, obstacles->deciding_inputs) {
+        Input *input = session_find_input(session, *name);
+        if (input && !input->decides_shape) {
+            input->decides_shape = true;
+            has_news = has_news || input->is_set;
+        }
+    }
+    return has_news;
+}
+
+static Package *build(Session *session, Error *error) {
+    for (;;) {
+        Compilation work = compilation_start(session->path, session->options);
+        session_specialise(session, &work);
+        Blueprint blueprint;
+        Package *package = NULL;
+        if (compilation_import(&work, error) && compilation_design(&work, &blueprint, error))
+            package = package_create(&blueprint, error);
+        bool may_retry = !package && learn_deciding_inputs(session, &work.obstacles);
+        compilation_finish(&work);
+        if (!may_retry)
+            return package;
+    }
+}
+
+// The file is read again for each build, and may have been replaced.
+static bool has_same_ports(const Session *session, const PackageInfo *info) {
+    int port = 0;
+    list_each (input, session->inputs) {
+        if (input->decides_shape
+                ? !input->is_set
+                : port == info->inputs.count || info->inputs.at[port].type != input->port.type ||
+                      strcmp(info->inputs.at[port++].name, input->port.name) != 0)
+            return false;
+    }
+    return port == info->inputs.count && info->outputs.count == session->outputs.count;
+}
+
+static bool reuse_variant(Session *session) {
+    for (int i = 0; i < session->variant_count; i++) {
+        Variant variant = session->variants[i];
+        if (session_suits_inputs(session, &variant)) {
+            memmove(session->variants + 1, session->variants, (size_t)i * sizeof variant);
+            session->variants[0] = variant;
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool add_variant(Session *session, Error *error) {
+    Package *package = build(session, error);
+    bool is_built = package && (has_same_ports(session, package_info(package)) ||
+                                fail(error, "%s has changed since it was opened", session->path));
+    if (is_built)
+        session_adopt(session, package);
+    else
+        package_destroy(package);
+    return is_built;
+}
+
+// Resizes the build in use. With NULL `shapes` it takes those of the inputs that are set.
+static bool resize(Session *session, const int64_t *const *shapes, Error *error) {
+    const int64_t **shape = session->shapes;
+    for (int i = 0; i < session->inputs.count; i++) {
+        const Input *input = &session->inputs.at[i];
+        if (!session->variants[0].inputs[i].data)
+            *shape++ = shapes ? shapes[i] : input->is_set ? input->array.shape : NULL;
+    }
+    bool fits = package_fit(session_package(session), NULL, session->shapes, error);
+    session->fit = fits ? FIT_FOUND : FIT_REFUSED;
+    return fits;
+}
+
+bool session_prepare(Session *session, Error *error) {
+    const Package *before = session_package(session);
+    session->fit = FIT_UNKNOWN;
+    bool is_reused = reuse_variant(session);
+    bool is_ready = (is_reused || add_variant(session, error)) && resize(session, NULL, error);
+    if (!is_reused || session_package(session) != before || session_has_ranges(session))
+        session_describe(session);
+    return is_ready;
+}
+
+kintune_error *kintune_session_prepare(kintune_session *session) {
+    Error error;
+    return result_of(session_prepare(session, &error), &error);
+}
+
+// A folder's build has a range even for a dimension that the options fix.
+static bool check_declared(const Session *session, const int64_t *const *shapes, Error *error) {
+    for (int i = 0; i < session->inputs.count; i++) {
+        Array array = {.rank = session->variants[0].inputs[i].rank};
+        if (array.rank && (!shapes || !shapes[i]))
+            return fail(error, "the shape of input '%s' is NULL", session->inputs.at[i].port.name);
+        for (int axis = 0; axis < array.rank; axis++)
+            array.shape[axis] = shapes[i][axis];
+        if (!session_check_shape(&session->inputs.at[i].port, &array, error))
+            return false;
+    }
+    return true;
+}
+
+kintune_error *kintune_session_resize(kintune_session *session, const int64_t *const *input_shapes,
+                                      int64_t *const *output_shapes) {
+    Error error;
+    session->fit = FIT_REFUSED;
+    bool fits = (session->variant_count || fail(&error, "the session is not prepared")) &&
+                check_declared(session, input_shapes, &error) &&
+                resize(session, input_shapes, &error);
+    for (int i = 0; fits && output_shapes && i < session->outputs.count; i++) {
+        const PackagePort *port = &package_info(session_package(session))->outputs.at[i];
+        if (output_shapes[i])
+            memcpy(output_shapes[i], port->shape, (size_t)port->rank * sizeof *port->shape);
+    }
+    return result_of(fits, &error);
+}
+
+Package *session_package(const Session *session) {
+    return session->variants[0].package;
+}

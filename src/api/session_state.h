@@ -1,0 +1,58 @@
+// What the files of a session share.
+#pragma once
+
+#include "api/ports.h"
+#include "api/result.h"
+#include "api/session.h"
+
+// Each build has its own weights, so only a few are kept.
+enum { MAX_VARIANTS = 4 };
+
+typedef struct {
+    OnnxPort port; // as declared, with the sizes that the options fix
+    bool decides_shape;
+    bool is_set;
+    Array array;
+    Arena *converted; // holds the array's data if it was given in another type
+    Type noted_type;  // the last that a conversion was mentioned for
+} Input;
+
+// One build of the model.
+typedef struct {
+    Arena *arena;
+    Package *package;
+
+    // What each of the session's was built for. An axis that varies is -1, and `data` is there only
+    // if it was compiled in.
+    Array *inputs;
+} Variant;
+
+// Whether the build in use has the size that the caller expects, if it has run-time dimensions.
+typedef enum { FIT_UNKNOWN, FIT_FOUND, FIT_REFUSED } Fit;
+
+struct kintune_session {
+    Arena *arena;
+    const char *path;
+    const kintune_options *options;
+    List(Input) inputs;
+    List(OnnxPort) outputs;
+    Variant variants[MAX_VARIANTS]; // the one in use first
+    int variant_count;
+    Fit fit;
+    const void **buffers;   // the package's inputs during a run
+    const int64_t **shapes; // and while it is resized
+    Tree *description;
+};
+
+bool session_has_ranges(const Session *session);
+void session_describe(Session *session);
+
+// Makes `package` the one in use. It has those of the session's inputs that decide no shape.
+void session_adopt(Session *session, Package *package);
+
+const FixedShape *session_shape_option(const kintune_options *options, const char *input);
+Input *session_find_input(const Session *session, const char *name);
+bool session_has_shape(const Array *array, int rank, const int64_t *shape);
+bool session_check_shape(const OnnxPort *port, const Array *array, Error *error);
+bool session_has_values(const Array *built_for, const void *data);
+bool session_suits_inputs(const Session *session, const Variant *variant);
