@@ -92,7 +92,7 @@ def parse_arguments() -> argparse.Namespace:
     peers.add_argument("--match", default="", metavar="REGEX", help="only such groups and shapes")
     peers.add_argument("--quick", action="store_true", help="default schedules, 3 rounds")
     whole = command("gpu-models", "Tune through OpenCL, and compile for CUDA", takes_models=False)
-    whole.add_argument("--time", type=positive, default=150, help="seconds a model; default: 150")
+    whole.add_argument("--time", type=positive, default=400, help="seconds a model; default: 400")
     whole.add_argument("--match", default="", metavar="REGEX", help="only models with such names")
     arguments = parser.parse_args()
     if arguments.command == "speed" and arguments.rounds is not None and arguments.rounds < 2:

@@ -2,7 +2,9 @@
 #include <stdint.h>
 
 #define KT_INLINE static __device__ __forceinline__
-#define KT_KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
+
+// Unless it is told that one block is enough, ptxas spills a few registers to make room for more.
+#define KT_KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads, 1)
 #define KT_BLOCK blockIdx.x
 #define KT_THREAD threadIdx.x
 #define KT_LOCAL_ARRAY __shared__

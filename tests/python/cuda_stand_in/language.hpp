@@ -1,0 +1,97 @@
+// As much of CUDA C++ as Kintune's kernels use, for the host's compiler. Blocks run one after the
+// other. Their threads take turns from barrier to barrier, forward in one block and backward in the
+// next, so that a missing barrier shows.
+#include <math.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <ucontext.h>
+
+#define __CUDACC__
+#define __global__
+#define __device__
+#define __forceinline__ inline
+#define __shared__ static
+#define __launch_bounds__(...)
+
+struct alignas(16) float4 {
+    float x, y, z, w;
+};
+struct alignas(16) int4 {
+    int x, y, z, w;
+};
+
+static float4 make_float4(float x, float y, float z, float w) {
+    return {x, y, z, w};
+}
+static int4 make_int4(int x, int y, int z, int w) {
+    return {x, y, z, w};
+}
+static float __uint_as_float(unsigned bits) {
+    return __builtin_bit_cast(float, bits);
+}
+static unsigned __float_as_uint(float value) {
+    return __builtin_bit_cast(unsigned, value);
+}
+template <typename T> static T min(T a, T b) {
+    return a < b ? a : b;
+}
+template <typename T> static T max(T a, T b) {
+    return a > b ? a : b;
+}
+
+static struct { unsigned x; } blockIdx, threadIdx;
+
+enum { MOST_THREADS = 1024, STACK_BYTES = 64 << 10 };
+static ucontext_t scheduler, threads[MOST_THREADS];
+static unsigned finished;
+static void (*thread_body)();
+static void **parameters;
+
+static void __syncthreads() {
+    swapcontext(&threads[threadIdx.x], &scheduler);
+}
+
+static void run_thread() {
+    thread_body();
+    finished++;
+}
+
+static void run_grid(unsigned blocks, unsigned count) {
+    static char stacks[MOST_THREADS][STACK_BYTES];
+    for (blockIdx.x = 0; blockIdx.x < blocks; blockIdx.x++) {
+        for (unsigned i = 0; i < count; i++) {
+            getcontext(&threads[i]);
+            threads[i].uc_stack = {stacks[i], 0, STACK_BYTES};
+            threads[i].uc_link = &scheduler;
+            makecontext(&threads[i], run_thread, 0);
+        }
+        for (finished = 0; !finished;) {
+            for (unsigned i = 0; i < count; i++) {
+                threadIdx.x = blockIdx.x % 2 ? count - 1 - i : i;
+                swapcontext(&scheduler, &threads[threadIdx.x]);
+            }
+        }
+        if (finished != count) // some threads wait at a barrier that the others have passed by
+            abort();
+    }
+}
+
+// Braces evaluate the arguments in order.
+template <typename... Types> static void call(void (*kernel)(Types...)) {
+    struct InOrder {
+        InOrder(void (*function)(Types...), Types... values) {
+            function(values...);
+        }
+    };
+    void **next = parameters;
+    InOrder{kernel, *(Types *)*next++...};
+}
+
+#define EMULATE(kernel, bound)                                                                     \
+    extern "C" void run_##kernel(unsigned blocks, unsigned count, void **given) {                  \
+        if (count != bound)                                                                        \
+            abort();                                                                               \
+        parameters = given;                                                                        \
+        thread_body = [] { call(kernel); };                                                        \
+        run_grid(blocks, count);                                                                   \
+    }

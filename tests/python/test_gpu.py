@@ -1,0 +1,250 @@
+"""The GPU targets from the command line: OpenCL on PoCL, and CUDA against a stand-in driver."""
+
+import shutil
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+from conftest import ROOT
+from onnx import helper
+from small_models import FLOAT, INT64, assert_close, dense, floats, save
+
+STAND_IN = Path(__file__).with_name("cuda_stand_in")
+EMULATING_NVCC = f"{sys.executable} {STAND_IN / 'emulate.py'}"
+REFUSING_SPILLS = "nvcc -Xptxas -warn-spills,-warn-lmem-usage,-Werror"
+
+
+@pytest.fixture
+def pocl(monkeypatch):
+    """PoCL keeps its compiler to the end, and gives threads signal stacks of its own."""
+    monkeypatch.setenv("ASAN_OPTIONS", "detect_leaks=0:use_sigaltstack=0")
+
+
+@pytest.fixture(scope="session")
+def toolkit():
+    """The CUDA toolkit's folder."""
+    if not (nvcc := shutil.which("nvcc")):
+        warnings.warn(reason := "nvcc is not installed, so no CUDA is compiled", stacklevel=1)
+        pytest.skip(reason)
+    return Path(nvcc).resolve().parent.parent
+
+
+def build_stand_in(toolkit, source, library):
+    flags = ["-std=c++17", "-w", "-shared", "-fPIC", f"-I{toolkit}/include"]
+    subprocess.run(["g++", *flags, "-o", library, STAND_IN / source], check=True)
+    return library
+
+
+@pytest.fixture(scope="session")
+def driver_folder(toolkit, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("driver")
+    return build_stand_in(toolkit, "driver.cpp", folder / "libcuda.so.1").parent
+
+
+@pytest.fixture
+def driver(driver_folder, tmp_path, monkeypatch):
+    """Puts the stand-in in the driver's place. Returns a function that takes its calls so far."""
+    log = tmp_path / "calls"
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(driver_folder))
+    monkeypatch.setenv("STAND_IN_LOG", str(log))
+
+    def take_calls():
+        calls = [line.split() for line in log.read_text().splitlines()]
+        log.unlink()
+        return calls
+
+    return take_calls
+
+
+def run(kintune, folder, status=0, env=None, **inputs):
+    """The output `y`, or with another `status` the message."""
+    given, taken = folder.with_name("inputs.npz"), folder.with_name("outputs.npz")
+    np.savez(given, **inputs)
+    process = kintune("run", folder, "--inputs", given, "--outputs", taken, status=status, env=env)
+    return process.stderr if status else np.load(taken)["y"]
+
+
+def oddities(path):
+    """Saves a scan, a scatter, half floats and a piece that starts off a vector's boundary."""
+    w = floats(8, 4)
+    nodes = [
+        helper.make_node("CumSum", ["x", "axis"], ["sums"]),
+        helper.make_node("ScatterND", ["sums", "row", "update"], ["changed"]),
+        helper.make_node("Cast", ["changed"], ["half"], to=10),
+        helper.make_node("Cast", ["half"], ["rounded"], to=FLOAT),
+        helper.make_node("MatMul", ["rounded", "w"], ["product"]),
+        helper.make_node("Flatten", ["product"], ["flat"], axis=0),
+        helper.make_node("Softmax", ["flat"], ["shares"]),
+        helper.make_node("Concat", ["lead", "shares"], ["y"], axis=1),
+    ]
+    constants = {"w": w, "axis": np.array(1), "update": np.full((1, 8), 0.1, np.float32)}
+    inputs = [("x", FLOAT, [3, 8]), ("row", INT64, [1, 1]), ("lead", FLOAT, [1, 3])]
+    save(path, nodes, inputs, [("y", FLOAT, [1, 15])], constants)
+    x, lead = floats(3, 8), floats(1, 3)
+    changed = np.cumsum(x, axis=1)
+    changed[1] = 0.1
+    powers = np.exp(changed.astype(np.float16).astype(np.float64) @ w).reshape(1, 12)
+    return {"x": x, "row": np.array([[1]]), "lead": lead}, np.hstack([lead, powers / powers.sum()])
+
+
+@pytest.mark.usefixtures("pocl")
+def test_opencl_tunes_a_range_and_its_folder_rebuilds(kintune, tmp_path):
+    out = tmp_path / "out"
+    expected = dense(tmp_path / "model.onnx", rows="rows")
+    options = ("-o", out, "--target", "opencl", "--dim", "rows=0..7")
+    report = kintune.json("tune", tmp_path / "model.onnx", *options, "--trials", 3)
+    assert report["target"] == "opencl"
+    assert report["trials"] > 0
+    assert report["failed"] == 0
+    (out / "libmodel.so").unlink()
+    subprocess.run(["make", "-s", "-C", out / "src", "CFLAGS=-O0"], check=True)
+    for rows in (0, 7):
+        assert_close(run(kintune, out, x=floats(rows, 20)), expected(floats(rows, 20)))
+
+
+@pytest.mark.usefixtures("pocl")
+def test_opencl_runs_every_kind_of_stage_and_reports_a_bad_index(kintune, tmp_path):
+    inputs, expected = oddities(tmp_path / "model.onnx")
+    out = tmp_path / "out"
+    kintune("compile", tmp_path / "model.onnx", "-o", out, "--target", "opencl")
+    assert_close(run(kintune, out, **inputs), expected)
+    inputs["row"] += 2
+    assert "an index is out of range" in run(kintune, out, status=1, **inputs)
+
+    nothing = {"OCL_ICD_VENDORS": str(tmp_path)}
+    assert "no OpenCL device" in run(kintune, out, status=1, env=nothing, **inputs)
+    assert "KINTUNE_DEVICE is '99'" in run(kintune, out, 1, {"KINTUNE_DEVICE": "99"}, **inputs)
+    tuned = kintune(
+        "tune", tmp_path / "model.onnx", "-o", out, "--target", "opencl", status=1, env=nothing
+    )
+    assert "no OpenCL device" in tuned.stderr
+
+
+def test_the_opencl_declarations_are_those_of_its_header():
+    check_declarations(
+        "CL/cl.h",
+        "opencl_driver.c",
+        "KT_OPENCL_FUNCTIONS",
+        "KtOpenCl",
+        "-DCL_TARGET_OPENCL_VERSION=120",
+    )
+
+
+def test_the_cuda_declarations_are_those_of_its_header(toolkit):
+    renamed = "-DcuEventElapsedTime_v2=cuEventElapsedTime"  # the header keeps only the newer name
+    check_declarations(
+        "cuda.h", "cuda_driver.c", "KT_CUDA_FUNCTIONS", "KtCuda", f"-I{toolkit}/include", renamed
+    )
+
+
+def check_declarations(header, driver, functions, state, *flags):
+    """Compiles a driver after the real header, whose functions and constants must fit it."""
+    text = (ROOT / "runtime" / driver).read_text()
+    constants = text[text.index("enum {") + 6 : text.index("};")].rstrip(", \n").split(",")
+    source = f'#include <{header}>\n#include "{driver}"\n#define BIND(f, ...) state->api.f = f;\n'
+    source += f"void bind({state} *state) {{ {functions}(BIND) }}\n"
+    for name, value in (constant.split("=") for constant in constants):
+        source += f'_Static_assert({name} == ({value}), "");\n'
+    command = ["gcc", "-x", "c", "-fsyntax-only", "-Werror", f"-I{ROOT}/runtime", *flags, "-"]
+    subprocess.run(command, input=source, text=True, check=True)
+
+
+def layers(path):
+    """Saves the kinds of layer that use the most registers, at a size that takes large tiles."""
+    nodes = [
+        helper.make_node("Conv", ["x", "strided"], ["a"], pads=[1] * 4, strides=[2, 2]),
+        helper.make_node("Conv", ["a", "plain"], ["b"], pads=[1] * 4),
+        helper.make_node("Softmax", ["b"], ["y"], axis=1),
+    ]
+    weights = {name: floats(64, 64, 3, 3) for name in ("strided", "plain")}
+    return save(
+        path, nodes, [("x", FLOAT, [16, 64, 112, 112])], [("y", FLOAT, [16, 64, 56, 56])], weights
+    )
+
+
+@pytest.mark.parametrize("architecture", [80, 90])
+def test_cuda_builds_without_a_device_or_spills_and_launches_in_order(
+    kintune, driver, tmp_path, architecture
+):
+    out = tmp_path / "out"
+    building = {"NVCC": REFUSING_SPILLS, "STAND_IN_DEVICES": "0"}
+    kintune(
+        "compile",
+        layers(tmp_path / "model.onnx"),
+        "-o",
+        out,
+        "--target",
+        f"cuda:sm_{architecture}",
+        env=building,
+    )
+    driver()
+    kintune("bench", out, "--time", "0.05s", env={"STAND_IN_DEVICES": "2", "KINTUNE_DEVICE": "1"})
+    calls = driver()
+    names = [call[0] for call in calls]
+    assert ["cuModuleLoadData", "fatbin"] in calls
+    assert ["cuDevicePrimaryCtxRetain", "1"] in calls
+    assert calls[-1] == ["cuDevicePrimaryCtxRelease_v2", "0", "left"]
+
+    # Once a model is open, an inference copies its input and output, and allocates nothing.
+    start = len(names) - 1 - names[::-1].index("cuModuleGetFunction")
+    weights = ["cuMemcpyAsync", "host", "device", str((out / "model.weights").stat().st_size)]
+    assert calls[:start].count(weights) == 1
+    assert weights not in calls[start:]
+    assert not {"cuMemAlloc_v2", "cuModuleLoadData"} & set(names[start:])
+    first = calls.index(["cuMemcpyAsync", "host", "device", str(16 * 64 * 112 * 112 * 4)])
+    inference = calls[first + 1 : names.index("cuStreamSynchronize", first)]
+    launches = [call[1] for call in inference if call[0] == "cuLaunchKernel"]
+    assert launches == [call[1] for call in calls if call[0] == "cuModuleGetFunction"]
+    assert inference[-2] == ["cuMemcpyAsync", "device", "host", str(16 * 64 * 56 * 56 * 4)]
+
+
+def test_cuda_source_computes_the_same_and_names_each_failure(kintune, driver, tmp_path):
+    inputs, expected = oddities(tmp_path / "model.onnx")
+    out = tmp_path / "out"
+    arguments = ("compile", tmp_path / "model.onnx", "-o", out, "--target", "cuda")
+    report = kintune.json(*arguments, env={"NVCC": EMULATING_NVCC, "STAND_IN_CAPABILITY": "87"})
+    assert report["target"] == "cuda:sm_86"
+    assert_close(run(kintune, out, **inputs), expected)
+
+    for function in ("cuStreamCreate", "cuMemAlloc_v2", "cuModuleLoadData", "cuLaunchKernel"):
+        message = run(kintune, out, status=1, env={"STAND_IN_FAIL": function}, **inputs)
+        assert f"{function} failed: out of memory" in message
+        assert driver()[-1] == ["cuDevicePrimaryCtxRelease_v2", "0", "left"]
+    none = {"STAND_IN_DEVICES": "0"}
+    assert "no CUDA device" in run(kintune, out, status=1, env=none, **inputs)
+    assert "--target cuda:sm_80" in kintune(*arguments, status=1, env=none).stderr
+    assert "named by NVCC" in kintune(*arguments, status=1, env={"NVCC": "missing"}).stderr
+
+
+def test_cuda_tunes_with_one_worker_on_each_device(kintune, driver, tmp_path):
+    expected = dense(tmp_path / "model.onnx")
+    env = {"NVCC": EMULATING_NVCC, "STAND_IN_DEVICES": "2"}
+    options = ("-o", tmp_path / "out", "--target", "cuda", "--devices", "all", "--trials", 2)
+    report = kintune.json("tune", tmp_path / "model.onnx", *options, env=env)
+    assert (report["trials"], report["failed"]) == (2, 0)
+    assert {call[1] for call in driver() if call[0] == "cuDevicePrimaryCtxRetain"} == {"0", "1"}
+    assert_close(run(kintune, tmp_path / "out", x=floats(3, 20)), expected(floats(3, 20)))
+
+
+def test_the_benchmark_checks_and_times_both_sides(kintune, toolkit, driver, tmp_path, monkeypatch):
+    if kintune.is_sanitized or not (toolkit / "include" / "cudnn.h").exists():
+        pytest.skip(
+            "it needs cuDNN's header, and a build that another library can be loaded before"
+        )
+    monkeypatch.syspath_prepend(ROOT)
+    from bench import gpu
+    from bench.gpu_shapes import Convolution, Product
+    from bench.workspace import Workspace
+
+    monkeypatch.setenv("NVCC", EMULATING_NVCC)
+    libraries = build_stand_in(toolkit, "libraries.cpp", tmp_path / "libraries.so")
+    workspace = Workspace(tmp_path, kintune.path, resume=False)
+    timer = gpu.build_timer(workspace)
+    monkeypatch.setenv("LD_PRELOAD", str(libraries))
+    shapes = [Product("Products", 2, 5, 3, 7), Convolution("Convolutions", 2, 6, 3, 4, 3, 2)]
+    rows = [(shape, gpu.measure(workspace, timer, gpu.Settings(0, 2), shape)) for shape in shapes]
+    assert [row["peer"] for _, row in rows] == ["cuBLAS NN", "cuDNN NCHW 1"]
+    assert gpu.markdown(rows).count("Geometric mean on Stand-in") == 2
