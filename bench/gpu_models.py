@@ -53,7 +53,7 @@ def save_at_length(files: Files, length: int, inputs: Path, expected: Path) -> N
     }
     session = onnxruntime.InferenceSession(str(files.onnx))
     names = [output.name for output in session.get_outputs()]
-    np.savez(inputs, **given)
+    np.savez(inputs, allow_pickle=False, **given)
     np.savez(expected, **dict(zip(names, session.run(names, given), strict=True)))
 
 

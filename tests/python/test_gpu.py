@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import ROOT
 from onnx import helper
+
+from conftest import ROOT
 from small_models import FLOAT, INT64, assert_close, dense, floats, save
 
 STAND_IN = Path(__file__).with_name("cuda_stand_in")
