@@ -43,7 +43,7 @@ test-build:
 
 test: test-build
 	cd $(BUILD) && ctest --output-on-failure --parallel $$(nproc)
-	KINTUNE_BUILD=$(BUILD) $(VENV)/bin/python -m pytest -q tests/python
+	KINTUNE_BUILD=$(BUILD) $(VENV)/bin/python -m pytest -q -n $$(nproc) --dist loadfile tests/python
 
 sanitize:
 	$(MAKE) test BUILD=$(BUILD)-sanitize CMAKE_FLAGS="$(CMAKE_FLAGS) -DKINTUNE_SANITIZE=ON"

@@ -226,6 +226,11 @@ def test_verify_notices_a_wrong_build(kintune, built, tmp_path):
     weights = np.memmap(out / "model.weights", np.float32, "r+", offset=64)
     weights *= 1.01
     weights.flush()
+    assert "damaged" in kintune("verify", out, status=1).stderr
+
+    with open(out / "model.weights", "r+b") as file:  # version 1 has no checksum to give it away
+        file.seek(8)
+        file.write((1).to_bytes(4, "little"))
     process = kintune("verify", out, status=1)
     assert "MISMATCH" in process.stdout
     assert "output 'y' does not agree" in process.stderr
