@@ -6,6 +6,7 @@ fixture are then skipped, and those that drive the program still run.
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path

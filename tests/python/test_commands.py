@@ -231,6 +231,8 @@ def test_verify_notices_a_wrong_build(kintune, built, tmp_path):
     with open(out / "model.weights", "r+b") as file:  # version 1 has no checksum to give it away
         file.seek(8)
         file.write((1).to_bytes(4, "little"))
+        file.seek(56)
+        file.write(bytes(8))
     process = kintune("verify", out, status=1)
     assert "MISMATCH" in process.stdout
     assert "output 'y' does not agree" in process.stderr
