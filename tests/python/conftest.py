@@ -20,6 +20,10 @@ os.environ["KINTUNE_LIBRARY"] = str(BUILD / "libkintune.so")
 sys.path.insert(0, str(ROOT / "python"))
 pytest.register_assert_rewrite("tuning")
 
+# A background job starts with these ignored, and would pass that on to what the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
 
 class Program:
     """Runs the `kintune` program and checks its exit status."""
