@@ -79,6 +79,7 @@ def test_the_man_page_says_all_that_the_help_does(kintune, prefix):
         assert " ".join(text.split()) in words
 
 
+@pytest.mark.usefixtures("package")
 def test_the_python_command_is_the_program(kintune):
     command = [sys.executable, "-m", "kintune"]
     package = str(Path(__file__).resolve().parents[2] / "python")
