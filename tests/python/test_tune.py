@@ -4,12 +4,12 @@ import json
 import os
 import signal
 
+import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from tuning import (
-    WEIGHTS,
     assert_computes_the_layer,
     compiled,
     model_of,
@@ -98,7 +98,8 @@ def test_it_carries_on_after_kill_9(kintune, model, faults, database, temporary,
 def test_right_candidates_of_several_phases_pass_their_checks(kintune, faults, database, tmp_path):
     shapes = {"x": [1, 16, 14, 14], "y": [1, 16, 14, 14]}
     x, y = (helper.make_tensor_value_info(n, TensorProto.FLOAT, s) for n, s in shapes.items())
-    kernel = numpy_helper.from_array(WEIGHTS.ravel()[: 16 * 16 * 9].reshape(16, 16, 3, 3), "w")
+    weights = np.random.default_rng(0).standard_normal((16, 16, 3, 3), dtype=np.float32)
+    kernel = numpy_helper.from_array(weights, "w")
     conv = helper.make_node("Conv", ["x", "w"], ["y"], pads=[1, 1, 1, 1])
     model = tmp_path / "conv.onnx"
     onnx.save(model_of(helper.make_graph([conv], "conv", [x], [y], [kernel])), model)

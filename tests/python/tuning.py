@@ -14,8 +14,9 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-ROWS, WIDTH = 48, 96
-WEIGHTS = np.random.default_rng(0).standard_normal((WIDTH, WIDTH), dtype=np.float32)
+# A task at its limit gets no more trials. The tanh keeps so short a product far from it on any CPU.
+ROWS, DEPTH, WIDTH = 48, 12, 96
+WEIGHTS = np.random.default_rng(0).standard_normal((DEPTH, WIDTH), dtype=np.float32) / 4
 
 
 def model_of(graph):
@@ -25,9 +26,9 @@ def model_of(graph):
 @pytest.fixture
 def model(tmp_path):
     graph = helper.make_graph(
-        [helper.make_node("MatMul", ["x", "w"], ["h"]), helper.make_node("Relu", ["h"], ["y"])],
+        [helper.make_node("MatMul", ["x", "w"], ["h"]), helper.make_node("Tanh", ["h"], ["y"])],
         "layer",
-        [helper.make_tensor_value_info("x", TensorProto.FLOAT, [ROWS, WIDTH])],
+        [helper.make_tensor_value_info("x", TensorProto.FLOAT, [ROWS, DEPTH])],
         [helper.make_tensor_value_info("y", TensorProto.FLOAT, [ROWS, WIDTH])],
         [numpy_helper.from_array(WEIGHTS, "w")],
     )
@@ -66,11 +67,11 @@ def outcomes(database):
 
 
 def assert_computes_the_layer(kintune, folder):
-    x = np.random.default_rng(1).standard_normal((ROWS, WIDTH), dtype=np.float32)
+    x = np.random.default_rng(1).standard_normal((ROWS, DEPTH), dtype=np.float32)
     inputs, outputs = folder.with_name("in.npz"), folder.with_name("out.npz")
     np.savez(inputs, x=x)
     kintune("run", folder, "--inputs", inputs, "--outputs", outputs)
-    np.testing.assert_allclose(np.load(outputs)["y"], np.maximum(x @ WEIGHTS, 0), atol=1e-4)
+    np.testing.assert_allclose(np.load(outputs)["y"], np.tanh(x @ WEIGHTS), atol=1e-4)
 
 
 def sources(folder):
