@@ -13,7 +13,9 @@
 #include <unistd.h>
 
 // Waking a sleeper takes about as long as a small kernel, so a thread spins first. How long is its
-// patience, which falls whenever spinning was in vain, as it is on a busy machine.
+// patience, which falls whenever spinning was in vain, as it is on a busy machine. It stays above
+// the time that waking takes. Otherwise a thread that woke late would put the others to sleep at
+// the next barrier, and so on for ever.
 #define KT_LEAST_PATIENCE 20e-6
 #define KT_MOST_PATIENCE 1e-3
 
@@ -36,6 +38,7 @@ struct KtTeam {
     _Alignas(KT_LINE) atomic_uint barriers; // passed so far
     atomic_uint jobs;                       // begun so far
     atomic_int sleepers;
+    _Atomic double roused; // when sleepers were last told to wake
     KtMember members[];
 };
 
@@ -104,22 +107,24 @@ static bool kt_spin(KtTeam *team, KtMember *member, atomic_uint *counter, unsign
     return false;
 }
 
-// Returns once the counter has left `value`, and says whether that was without sleeping.
-static bool kt_await(KtTeam *team, KtMember *member, atomic_uint *counter, unsigned value) {
-    if (kt_spin(team, member, counter, value))
-        return true;
+// Returns once the counter has left `value`, with the seconds that it took to wake.
+static double kt_sleep(KtTeam *team, KtMember *member, atomic_uint *counter, unsigned value) {
+    double start = kt_seconds();
     atomic_fetch_add(&team->sleepers, 1);
     while (atomic_load(counter) == value)
         syscall(SYS_futex, counter, FUTEX_WAIT_PRIVATE, value, NULL, NULL, 0);
     atomic_fetch_sub(&team->sleepers, 1);
     kt_note_cpu(member);
-    return false;
+    double roused = atomic_load(&team->roused);
+    return kt_seconds() - (roused > start ? roused : start);
 }
 
 static void kt_advance(KtTeam *team, atomic_uint *counter) {
     atomic_fetch_add(counter, 1);
-    if (atomic_load(&team->sleepers))
-        syscall(SYS_futex, counter, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+    if (!atomic_load(&team->sleepers))
+        return;
+    atomic_store(&team->roused, kt_seconds());
+    syscall(SYS_futex, counter, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
 }
 
 // Says whether this thread was the last to arrive, and so let the others go.
@@ -140,9 +145,11 @@ KT_LINKAGE void kt_team_barrier(KtTeam *team, int thread) {
         kt_note_cpu(member);
         return;
     }
-    double patience =
-        member->patience * (kt_await(team, member, &team->barriers, passed) ? 1.25 : 0.5);
-    patience = patience > KT_LEAST_PATIENCE ? patience : KT_LEAST_PATIENCE;
+    double patience = 1.25 * member->patience;
+    if (!kt_spin(team, member, &team->barriers, passed)) {
+        double least = KT_LEAST_PATIENCE + 2 * kt_sleep(team, member, &team->barriers, passed);
+        patience = member->patience / 2 > least ? member->patience / 2 : least;
+    }
     member->patience = patience < KT_MOST_PATIENCE ? patience : KT_MOST_PATIENCE;
 }
 
@@ -151,7 +158,8 @@ static void *kt_serve(void *argument) {
     KtTeam *team = member->team;
     kt_swap_float_mode(KT_FAST_MODE);
     for (unsigned done = 0;; done++) {
-        kt_await(team, member, &team->jobs, done);
+        if (!kt_spin(team, member, &team->jobs, done))
+            kt_sleep(team, member, &team->jobs, done);
         if (!team->job)
             return NULL;
         team->job(team, (int)(member - team->members), team->argument);
