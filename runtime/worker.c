@@ -68,12 +68,22 @@ static void load(const Worker *worker, KernelSlot *slot, size_t size) {
     }
 }
 
+// Some parts of the weight file are quicker to read than others. If each lap began at the same
+// place, two kernels that take turns could each get the same parts every time.
+static size_t next_lap(const Worker *worker, size_t cursor, size_t bytes) {
+    size_t room = (worker->weight_bytes - bytes) / 3;
+    size_t lines = (2 * bytes < room ? 2 * bytes : room) / LINE + 1;
+    return (size_t)((cursor + 1) * UINT64_C(0x9e3779b97f4a7c15) >> 32) % lines * LINE;
+}
+
 // Every thread keeps a cursor of its own, and all move alike.
 void *argument_place(const Worker *worker, KtArgument argument, char *region, char *weights,
                      size_t *cursor) {
     if (!argument.cold_bytes)
         return region + argument.offset;
-    size_t start = *cursor + argument.cold_bytes <= worker->weight_bytes ? *cursor : 0;
+    size_t start = *cursor + argument.cold_bytes <= worker->weight_bytes
+                       ? *cursor
+                       : next_lap(worker, *cursor, argument.cold_bytes);
     *cursor = start + (argument.cold_bytes + LINE - 1) / LINE * LINE;
     return weights + start;
 }
