@@ -15,6 +15,7 @@
 static const double ARITHMETIC_PER_CYCLE = 2, LOADS_PER_CYCLE = 2, ISSUED_PER_CYCLE = 4;
 static const double LATENCY = 4; // of one accumulation
 static const double TILE_CYCLES = 20, BLOCK_CYCLES = 60, BARRIER_CYCLES = 600;
+static const double RESUME_CYCLES = 10; // to store one sum between passes, and to fetch it again
 
 // Cycles lost for each byte that comes from further away, beyond what the core hides.
 static const double L2_STALL = 1.0 / 192, L3_STALL = 1.0 / 24, MEMORY_CYCLES = 1.0 / 4;
@@ -81,7 +82,8 @@ static void add_tiles(const Part *part, double count, double height, double widt
     double finish = sums * (nest->operations / ARITHMETIC_PER_CYCLE + nest->loads / 2 + 1);
     if (nest->vectoring == VECTOR_REDUCTION)
         finish += 6 * height;
-    double overhead = steps ? TILE_CYCLES * part->passes + 3 * sums * (part->passes - 1) : 1;
+    double overhead =
+        steps ? TILE_CYCLES * part->passes + RESUME_CYCLES * sums * (part->passes - 1) : 1;
     cost->tiles += count * part->passes;
     cost->operations += count * sums * (steps * per_sum + nest->operations);
     cost->loads += count * (steps * loads + sums * nest->loads);
