@@ -4,6 +4,7 @@ import json
 import math
 import statistics
 import sys
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
@@ -193,6 +194,22 @@ def cost_table(comparisons: list[Comparison]) -> str:
     return text
 
 
+def origin_table(comparisons: list[Comparison]) -> str:
+    counts: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    for comparison in comparisons:
+        for strategy, runs in comparison.runs.items():
+            for origin in (origin for run in runs for origin in run["origins"]):
+                counts[strategy, origin["name"]].update(
+                    {key: origin[key] for key in ("trials", "foreseen", "won")}
+                )
+    rows = [
+        [*names, *map(str, count.values()), f"{count['won'] / count['trials']:.1%}"]
+        for names, count in counts.items()
+        if count["trials"]
+    ]
+    return table(["Strategy", "Origin", "Trials", "Foreseen", "Won", "Won / trials"], rows)
+
+
 def accuracy_table(accuracies: dict[str, list[Row]]) -> str:
     def line(title: str, rows: list[Row]) -> list[str]:
         if not (rows := [row for row in rows if row.get("picks")]):
@@ -213,6 +230,7 @@ def markdown(comparisons: list[Comparison], accuracies: dict[str, list[Row]]) ->
         "How much sooner than Ansor": sooner_table(comparisons),
         "Time and trials to reach Ansor's final performance": arrival_table(comparisons),
         "Cost and result of a run": cost_table(comparisons),
+        "Where the trials came from": origin_table(comparisons),
         "Held-out top-1 accuracy": accuracy_table(accuracies),
     }
     return "".join(f"\n### {title}\n\n{body}" for title, body in sections.items())

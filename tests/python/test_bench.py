@@ -90,6 +90,17 @@ def test_strategies_are_compared_by_their_median_seeds():
     assert "< 0.80" in strategies.sooner_table([comparison])
 
 
+def test_origins_are_summed_over_models_and_seeds():
+    def run(trials, won):
+        sibling = {"name": "sibling", "trials": trials, "foreseen": 1, "won": won}
+        return {"origins": [sibling, {"name": "donor", "trials": 0, "foreseen": 0, "won": 0}]}
+
+    models = [[run(10, 1), run(20, 0)], [run(10, 2)]]
+    comparisons = [strategies.Comparison("Model", {"auto": runs}, {}) for runs in models]
+    (line,) = strategies.origin_table(comparisons).splitlines()[2:]
+    assert line.replace("|", " ").split() == ["auto", "sibling", "40", "3", "3", "7.5%"]
+
+
 def test_an_ansor_that_was_cut_off_gives_a_lower_bound():
     row = {
         "latencies": {"best": 0.95, "all": 0.9},
