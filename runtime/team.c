@@ -13,11 +13,13 @@
 #include <unistd.h>
 
 // Waking a sleeper takes about as long as a small kernel, so a thread spins first. How long is its
-// patience, which falls whenever spinning was in vain, as it is on a busy machine. It stays above
-// the time that waking takes. Otherwise a thread that woke late would put the others to sleep at
-// the next barrier, and so on for ever.
+// patience, which falls whenever spinning was in vain, as it is on a busy machine.
 #define KT_LEAST_PATIENCE 20e-6
 #define KT_MOST_PATIENCE 1e-3
+
+// A thread that was woken comes late to the next barrier, in a virtual machine by milliseconds. If
+// the others slept there they would be late in turn, for ever. So for this long none of them does.
+#define KT_WAKING 3e-3
 
 enum { KT_LINE = 128 }; // CPUs fetch cache lines in pairs
 
@@ -38,7 +40,7 @@ struct KtTeam {
     _Alignas(KT_LINE) atomic_uint barriers; // passed so far
     atomic_uint jobs;                       // begun so far
     atomic_int sleepers;
-    _Atomic double roused; // when sleepers were last told to wake
+    _Atomic double waking_until; // KT_WAKING after sleepers were last woken
     KtMember members[];
 };
 
@@ -100,30 +102,32 @@ static bool kt_spin(KtTeam *team, KtMember *member, atomic_uint *counter, unsign
         return true;
     if (kt_shares_cpu(team, member))
         return false; // spinning would hold up the very thread that is awaited
-    for (double end = kt_seconds() + member->patience; kt_seconds() < end;) {
+    double end = kt_seconds() + member->patience;
+    double waking = counter == &team->barriers ? atomic_load(&team->waking_until) : 0;
+    while (kt_seconds() < (end > waking ? end : waking)) {
         if (kt_changes_soon(counter, value))
             return true;
     }
     return false;
 }
 
-// Returns once the counter has left `value`, with the seconds that it took to wake.
-static double kt_sleep(KtTeam *team, KtMember *member, atomic_uint *counter, unsigned value) {
-    double start = kt_seconds();
+// Returns once the counter has left `value`, and says whether that was without sleeping.
+static bool kt_await(KtTeam *team, KtMember *member, atomic_uint *counter, unsigned value) {
+    if (kt_spin(team, member, counter, value))
+        return true;
     atomic_fetch_add(&team->sleepers, 1);
     while (atomic_load(counter) == value)
         syscall(SYS_futex, counter, FUTEX_WAIT_PRIVATE, value, NULL, NULL, 0);
     atomic_fetch_sub(&team->sleepers, 1);
     kt_note_cpu(member);
-    double roused = atomic_load(&team->roused);
-    return kt_seconds() - (roused > start ? roused : start);
+    return false;
 }
 
 static void kt_advance(KtTeam *team, atomic_uint *counter) {
     atomic_fetch_add(counter, 1);
     if (!atomic_load(&team->sleepers))
         return;
-    atomic_store(&team->roused, kt_seconds());
+    atomic_store(&team->waking_until, kt_seconds() + KT_WAKING);
     syscall(SYS_futex, counter, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
 }
 
@@ -145,11 +149,9 @@ KT_LINKAGE void kt_team_barrier(KtTeam *team, int thread) {
         kt_note_cpu(member);
         return;
     }
-    double patience = 1.25 * member->patience;
-    if (!kt_spin(team, member, &team->barriers, passed)) {
-        double least = KT_LEAST_PATIENCE + 2 * kt_sleep(team, member, &team->barriers, passed);
-        patience = member->patience / 2 > least ? member->patience / 2 : least;
-    }
+    double patience =
+        member->patience * (kt_await(team, member, &team->barriers, passed) ? 1.25 : 0.5);
+    patience = patience > KT_LEAST_PATIENCE ? patience : KT_LEAST_PATIENCE;
     member->patience = patience < KT_MOST_PATIENCE ? patience : KT_MOST_PATIENCE;
 }
 
@@ -158,8 +160,7 @@ static void *kt_serve(void *argument) {
     KtTeam *team = member->team;
     kt_swap_float_mode(KT_FAST_MODE);
     for (unsigned done = 0;; done++) {
-        if (!kt_spin(team, member, &team->jobs, done))
-            kt_sleep(team, member, &team->jobs, done);
+        kt_await(team, member, &team->jobs, done);
         if (!team->job)
             return NULL;
         team->job(team, (int)(member - team->members), team->argument);
