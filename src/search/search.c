@@ -12,6 +12,7 @@ enum { GUIDED_ROUND = 4, LARGEST_ROUND = 64, SMALL_ROUND = 8, ROUNDS_PER_TASK = 
 #define TRAINING_SHARE 0.05 // of the time; a guided model is fitted while the share is below this
 #define LAST_SHARE 0.15     // of the budget; the rounds in it are the last
 #define NEAR_LIMIT 1.03 // a task this close to its limit has nothing to gain that timing can see
+#define PAST_LIMIT 0.9  // one this far under it shows that the machine was busy when it was probed
 
 // Studies that share a cost model.
 typedef struct {
@@ -234,6 +235,12 @@ static bool propose(Arena *arena, Search *search, TurnList turns, const Turn *fi
     return is_filled;
 }
 
+static void heed_limit(Study *study) {
+    if (study->seconds < PAST_LIMIT * study->limit)
+        study->limit = 0;
+    study->is_retired |= !study->is_cold && study->seconds <= NEAR_LIMIT * study->limit;
+}
+
 static bool run_turns(Arena *arena, Search *search, TurnList turns, Error *error) {
     ProposalList proposals = {0};
     list_each (turn, turns)
@@ -244,7 +251,7 @@ static bool run_turns(Arena *arena, Search *search, TurnList turns, Error *error
     list_each (turn, turns) {
         Study *study = &search->studies[turn->task];
         study_end_round(study);
-        study->is_retired |= !study->is_cold && study->seconds <= NEAR_LIMIT * study->limit;
+        heed_limit(study);
     }
     return true;
 }

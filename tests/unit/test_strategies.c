@@ -242,6 +242,17 @@ static void a_task_at_its_limit_gets_one_round_at_most(void **state) {
     release(run);
 }
 
+// A peak of 2 GFLOP/s would allow neither task its speed, so it says nothing of them.
+static void a_limit_that_a_task_beats_is_dropped(void **state) {
+    (void)state;
+    Run *run = prepare((int64_t[]){576, 384}, (double[]){8, 5.3}, 2, STRATEGY_AUTO, 40);
+    run->goal.roofline.peak = 2e9;
+    finish(run);
+    assert_int_equal(run->log.count, 40);
+    assert_true(count_of(run, 0, ORIGIN_COUNT) > 8);
+    release(run);
+}
+
 // The expected values are worked out from the formula in docs/search.md.
 static void the_gradient_is_ansors(void **state) {
     (void)state;
@@ -275,6 +286,7 @@ int main(void) {
         cmocka_unit_test(it_stops_at_a_target_latency),
         cmocka_unit_test(auto_learns_from_siblings_and_stops_by_itself),
         cmocka_unit_test(a_task_at_its_limit_gets_one_round_at_most),
+        cmocka_unit_test(a_limit_that_a_task_beats_is_dropped),
         cmocka_unit_test(the_gradient_is_ansors),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
