@@ -211,7 +211,7 @@ static void it_stops_at_a_target_latency(void **state) {
         run->goal.latency = strategy == STRATEGY_AUTO ? 0.9 : 0.95;
         Standing standing = search_standing(finish(run)->search);
         assert_int_equal(search_ending(run->search), END_GOAL);
-        assert_true(standing.trials > 0 && run->script.clock < 40);
+        assert_true(standing.trials > 0 && run->script.clock < 0.8 * run->script.deadline);
         assert_true(standing.found <= run->goal.latency * standing.untuned);
         release(run);
     }
