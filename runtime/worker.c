@@ -68,7 +68,7 @@ static void load(const Worker *worker, KernelSlot *slot, size_t size) {
     }
 }
 
-// Some parts of the weight file are quicker to read than others. If each lap began at the same
+// Some parts of the weight file may be quicker to read than others. If each lap began at the same
 // place, two kernels that take turns could each get the same parts every time.
 static size_t next_lap(const Worker *worker, size_t cursor, size_t bytes) {
     size_t room = (worker->weight_bytes - bytes) / 3;
