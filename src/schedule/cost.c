@@ -22,6 +22,7 @@ static const double L2_STALL = 1.0 / 192, L3_STALL = 1.0 / 24, MEMORY_CYCLES = 1
 
 static const double OUTPUT_FACTOR = 1.5; // a line is read before it is written, and written back
 static const double NARROW_COLUMNS = 64;
+static const double FOLLOWED_ROWS = 8, ROW_LOSS = 0.015; // each further row of a tile slows it so
 
 enum { PAGE_BYTES = 4096 };
 
@@ -77,7 +78,8 @@ static void add_tiles(const Part *part, double count, double height, double widt
     double step = fmax(fmax(sums * per_sum / ARITHMETIC_PER_CYCLE, loads / LOADS_PER_CYCLE),
                        fmax(LATENCY, (sums * per_sum + loads) / ISSUED_PER_CYCLE)) +
                   control / 5 + loads / 4;
-    step *= 1 + crowding(part, height, width);
+    double streams = nest->shares_data ? ROW_LOSS * fmax(0, height - FOLLOWED_ROWS) : 0;
+    step *= 1 + crowding(part, height, width) + streams;
     double steps = nest->reduction.reduce ? part->steps : 0;
     double finish = sums * (nest->operations / ARITHMETIC_PER_CYCLE + nest->loads / 2 + 1);
     if (nest->vectoring == VECTOR_REDUCTION)
@@ -296,6 +298,17 @@ static double handover_cycles(const Part *part, const Blocks *blocks, double byt
     return MEMORY_CYCLES * (2 * spilled + (part->is_private ? 0 : 1 - 1 / threads));
 }
 
+// The tiles that share a slice of the weights fetch the next one, but nothing fetches a thread's
+// first. The bytes of it that are waited for: a small slice is lost in the start of the phase.
+static double unfetched_bytes(const Part *part) {
+    const Nest *nest = part->nest;
+    double visitors = part->sharing * ceil(part->rows / fmax(part->decided[DECIDE_HEIGHT], 1));
+    double columns = fmin(part->columns, (double)panel_width(part->space, nest, part->decided));
+    double slice = part->steps / part->passes * columns * sizeof(float);
+    double excess = fmax(0, slice - 2 * (double)part->space->target->l1_bytes);
+    return nest->shares_data ? (1 - 1 / visitors) * excess : 0;
+}
+
 static void add_stalls(const Part *part, const Box *box, const Blocks *blocks, Touched touched,
                        StageCost *cost) {
     const Nest *nest = part->nest;
@@ -333,8 +346,10 @@ static void add_stalls(const Part *part, const Box *box, const Blocks *blocks, T
     double cold = nest->weight_bytes * coverage(blocks, for_weights) * MEMORY_CYCLES;
     // Only the first visit waits for memory, so only its arithmetic can hide the wait.
     double cover = cost->compute_cycles * fmin(1, cold / (runs * touched.weights * MEMORY_CYCLES));
-    cost->cycles +=
-        cold - (part->decided[DECIDE_PREFETCH] && nest->rows >= 0 ? 0.9 : 0.4) * fmin(cold, cover);
+    double hidden = part->decided[DECIDE_PREFETCH] && nest->rows >= 0 ? 0.9 : 0.4;
+    if (cold > 0) // memory gives half as much to a core that waits for each line
+        hidden *= fmax(0, 1 - 2 * MEMORY_CYCLES * unfetched_bytes(part) / cold);
+    cost->cycles += cold - hidden * fmin(cold, cover);
 }
 
 static void cost_phase(const Space *space, const Schedule *schedule, int first, int last,
