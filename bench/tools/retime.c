@@ -1,8 +1,7 @@
 // Times schedules again, each in alternation with the analytic schedule of its task.
 //
 // A search keeps what measured fastest, so its own times flatter it. These decide nothing, and so
-// are free of that luck. On a shared machine even the ratio of two kernels changes from second to
-// second, as neighbours come and go. So each schedule gets many short *visits*, far apart in time.
+// are free of that luck. Each schedule gets many short visits, far apart in time.
 //
 // LIST is a JSON list of objects with a "digest" and a "schedule". The result has "relative", their
 // times over the analytic schedules' in that order, and "milliseconds", by digest, for all calls of
@@ -12,19 +11,15 @@
 #include "base/number.h"
 #include "measure/match.h"
 #include "measure/rig.h"
+#include "measure/visits.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { BATCH = 256, VISIT_PAIRS = 5, FEWEST_VISITS = 4, MOST_VISITS = 64 };
+enum { BATCH = 256, FEWEST_VISITS = 4 };
 
 #define MODEL_ERROR 3e-4 // the standard error that one kernel may add, over the model's latency
-
-typedef struct {
-    double log_ratios[MOST_VISITS * (VISIT_PAIRS / 2)]; // ascending
-    int count;
-} Visits;
 
 typedef struct {
     double log_sum; // of the seconds of one call, in each of `count` visits
@@ -67,29 +62,19 @@ static bool enrol(Retiming *retiming, const Trial *trial) {
     return !trial->twin;
 }
 
-// The mean of the middle half. The analytic schedule has no visits, and is 1.
-static double relative_of(const Visits *visits) {
-    int skipped = visits->count / 4;
-    double sum = 0;
-    for (int i = skipped; i < visits->count - skipped; i++)
-        sum += visits->log_ratios[i];
-    return visits->count ? exp(sum / (visits->count - 2 * skipped)) : 1;
-}
-
 // Visits go where they matter: to kernels that are large, noisy and not far behind the analytic.
 static bool wants_visit(const Retiming *retiming, int task, const Visits *visits) {
-    double relative = relative_of(visits), squares = 0;
-    for (int i = 0; i < visits->count; i++)
-        squares += pow(visits->log_ratios[i] - log(relative), 2);
-    double error = relative * sqrt(squares / (visits->count * (visits->count - 1)));
+    double relative = visits_ratio(visits), error = relative * visits_error(visits);
     return error > (relative - 1) / 25 && error * share_of_model(retiming, task) > MODEL_ERROR;
 }
 
-static bool time_afresh(Retiming *retiming, Trial *trial, Error *error) {
-    trial->pair_count = 0;
-    if (!trial->outcome && !retiming->measurer->time(retiming->measurer, trial, VISIT_PAIRS, error))
+// A baseline has no `visits`.
+static bool time_afresh(Retiming *retiming, Trial *trial, Visits *visits, Error *error) {
+    Measurer *measurer = retiming->measurer;
+    if (!trial->outcome && !(visits ? visits_add(visits, measurer, trial, error)
+                                    : measurer->time(measurer, trial, VISIT_PAIRS, error)))
         return false;
-    if (trial->pair_count < VISIT_PAIRS)
+    if (trial->outcome || trial->pair_count < VISIT_PAIRS)
         return fail(error, "a kernel of task %s failed: %s",
                     retiming->subject->plan->tasks.at[trial->task].task->digest.hex, trial->note);
     Score score = match_score(trial->pairs, trial->pair_count);
@@ -102,25 +87,12 @@ static bool time_afresh(Retiming *retiming, Trial *trial, Error *error) {
 
 static bool time_analytics(Retiming *retiming, Trial *trials, int count, Error *error) {
     for (Trial *trial = trials; trial < trials + count; trial++) {
-        if (!time_afresh(retiming, trial, error))
+        if (!time_afresh(retiming, trial, NULL, error))
             return false;
         retiming->measurer->promote(retiming->measurer, trial);
         enrol(retiming, trial);
     }
     return true;
-}
-
-// A kernel runs faster after itself than after the other, by as much as a fifth. Over two pairs in
-// a row that cancels, whatever their order, except with the first.
-static void add_visit(Visits *visits, const TimedPair *pairs) {
-    for (const TimedPair *two = pairs + 1; two + 1 < pairs + VISIT_PAIRS; two += 2) {
-        double log_ratio =
-            log(two[0].candidate * two[1].candidate / (two[0].reference * two[1].reference)) / 2;
-        int place = visits->count++;
-        for (; place && visits->log_ratios[place - 1] > log_ratio; place--)
-            visits->log_ratios[place] = visits->log_ratios[place - 1];
-        visits->log_ratios[place] = log_ratio;
-    }
 }
 
 static bool time_schedules(Retiming *retiming, Trial *trials, int count, double end, Error *error) {
@@ -135,9 +107,8 @@ static bool time_schedules(Retiming *retiming, Trial *trials, int count, double 
             if (!is_own[i] ||
                 (sweep >= FEWEST_VISITS && !wants_visit(retiming, trial->task, visits)))
                 continue;
-            if (!time_afresh(retiming, trial, error))
+            if (!time_afresh(retiming, trial, visits, error))
                 return false;
-            add_visit(visits, trial->pairs);
         }
     }
     return true;
@@ -191,7 +162,7 @@ static void describe(const Retiming *retiming, TrialList trials, Tree *result) {
     list_each (trial, trials)
         tree_put_number(
             relatives, NULL,
-            relative_of(visits_of(retiming, trial->task, trial_hash(&trial->schedule))));
+            visits_ratio(visits_of(retiming, trial->task, trial_hash(&trial->schedule))));
 }
 
 static bool run(const Subject *subject, char **arguments, Tree *result, Error *error) {

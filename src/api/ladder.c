@@ -29,7 +29,8 @@ static Goal goal_of(const Tuning *tuning) {
 static bool climb(Tuning *tuning, Measurer *measurer, Error *error) {
     return search_start(tuning->search, measurer, goal_of(tuning), error) &&
            tuning_transfer(tuning, measurer, error) &&
-           (tuning->options->transfer == TRANSFER_ONLY || search_run(tuning->search, error));
+           (tuning->options->transfer == TRANSFER_ONLY || search_run(tuning->search, error)) &&
+           search_settle(tuning->search, error);
 }
 
 bool tuning_climb(Tuning *tuning, double deadline, Error *error) {

@@ -70,7 +70,8 @@ static uint64_t find_twin(Rig *rig, const Trial *trial, uint64_t code) {
     if (!first)
         map_insert(&rig->codes, &code, sizeof code,
                    arena_copy(rig->codes.arena, &hash, sizeof hash));
-    return first && !trial->is_baseline ? *first : 0;
+    bool is_wanted = !first || trial->is_baseline || (trial->is_rematch && *first == hash);
+    return is_wanted ? 0 : *first;
 }
 
 // A baseline has only the analytic model to go by, so it gets a wide margin.

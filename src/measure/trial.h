@@ -42,6 +42,7 @@ typedef struct {
     Schedule schedule;
     bool is_baseline; // its task has no best yet
     bool is_trusted;  // it has passed its check, or is a baseline that needs none
+    bool is_rematch;  // its schedule has had a trial, and is built all the same
     double rival;     // if above 1: a schedule so many times slower than the best is worth beating
     const int64_t *sizes; // the run-time dimensions to time it at, by slot; NULL for typical ones
 

@@ -112,7 +112,7 @@ void history_add(History *history, double now, const SearchEvent *event) {
         advance(
             history, &task->leaders,
             (Advance){now, trials, study->leader.relative, event->origin, study->leader.schedule});
-    if (trial->is_baseline || trial->twin)
+    if (trial->is_baseline || trial->is_rematch || trial->twin)
         return;
     count_trial(&task->tally, event);
     count_trial(&history->origins[event->origin], event);

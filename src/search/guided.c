@@ -1,6 +1,5 @@
 // A round of the strategy "auto". What a sibling has just learnt is tried first, then evolution. A
 // task that has stopped gaining ends with coordinate descent (Droplet search), and is then done.
-#include "base/number.h"
 #include "schedule/adapt.h"
 #include "schedule/space.h"
 #include "search/evolve.h"
@@ -8,7 +7,7 @@
 
 #include <math.h>
 
-enum { LEAST_PATIENCE = 40, NEAREST_SIBLINGS = 6 };
+enum { LEAST_PATIENCE = 40, MOST_PATIENCE = 120, MODEL_PATIENCE = 400, NEAREST_SIBLINGS = 6 };
 #define HOPELESS_SCORE 0.85 // well beyond the cost model's error near the best
 #define SLIGHT_STAGE 0.03   // of a task's time; a gain there would not be seen
 
@@ -80,13 +79,16 @@ static bool add_steps(Round *round, Error *error) {
     return add_hopeful(round, &steps, ORIGIN_DESCENT, round->wanted, error);
 }
 
-// It gets as many trials again as it took to find its best, so each further run looks further.
-static bool has_stalled(const Study *study) {
-    return study->quiet >= max_of(LEAST_PATIENCE, study->trials - study->quiet);
+// A task waits for a gain by its share of the model. It also waits for as many trials as earlier
+// runs gave it, so each further run looks further.
+static bool has_stalled(const Round *round) {
+    const Study *study = round->study;
+    double patience = fmin(fmax(MODEL_PATIENCE * round->share, LEAST_PATIENCE), MOST_PATIENCE);
+    return study->quiet >= fmax(patience, study->earlier_trials);
 }
 
 bool round_fill_guided(Round *round, Error *error) {
-    bool is_stalled = has_stalled(round->study);
+    bool is_stalled = has_stalled(round);
     if (!add_from_siblings(round, error) ||
         ((is_stalled || round->is_last) && !add_steps(round, error)))
         return false;

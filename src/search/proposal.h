@@ -11,12 +11,13 @@ typedef enum {
     ORIGIN_DESCENT, // one step from the task's best
     ORIGIN_DONOR,   // from another model, or another platform
     ORIGIN_UKERNEL,
+    ORIGIN_PLAYOFF, // it has had its trial, and is timed again at the end
     ORIGIN_COUNT,
 } Origin;
 
 static inline const char *origin_name(Origin origin) {
-    return (const char *[ORIGIN_COUNT]){"baseline", "evolved", "random", "sibling",
-                                        "descent",  "donor",   "ukernel"}[origin];
+    return (const char *[ORIGIN_COUNT]){"baseline", "evolved", "random",  "sibling",
+                                        "descent",  "donor",   "ukernel", "playoff"}[origin];
 }
 
 typedef struct {

@@ -26,7 +26,7 @@ static int64_t trials_left(const Queue *queue) {
 
 // How many trials there is time to finish.
 static int64_t time_left(const Queue *queue) {
-    double seconds = queue->measurer->seconds_left(queue->measurer);
+    double seconds = queue->measurer->seconds_left(queue->measurer) - queue->reserve;
     return seconds > 0 ? (int64_t)fmin(seconds / fmax(queue->trial_seconds, 1e-9), INT32_MAX) : 0;
 }
 
@@ -81,6 +81,16 @@ bool queue_record(Queue *queue, const Trial *trial, const Proposal *proposal, Er
                          .takes_lead = study->leader.relative < leading,
                          .standing = queue_standing(queue)};
     if (queue->listener && (!trial->twin || event.takes_lead))
+        queue->listener(queue->context, &event);
+    return true;
+}
+
+bool queue_settle(Queue *queue, const Trial *trial, double relative, Error *error) {
+    Study *study = &queue->studies[trial->task];
+    if (!study_settle(study, trial, relative, queue->archive, error))
+        return false;
+    SearchEvent event = {trial, study, study->origin, .standing = queue_standing(queue)};
+    if (queue->listener)
         queue->listener(queue->context, &event);
     return true;
 }

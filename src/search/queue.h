@@ -19,7 +19,7 @@ typedef struct {
     double training_seconds, proposing_seconds, building_seconds, timing_seconds;
 } Standing;
 
-// A decided trial, or a twin that takes the lead.
+// A decided trial, a twin that takes the lead, or a result of the playoff.
 typedef struct {
     const Trial *trial;
     const Study *study; // it has learnt from the trial already
@@ -39,6 +39,7 @@ typedef struct {
     Measurer *measurer;
     int64_t most_trials;      // 0 for no limit
     double goal;              // it is full once `found` is this share of `untuned`
+    double reserve;           // seconds at the end that are not for trials
     SearchListener *listener; // may be NULL
     void *context;
 
@@ -54,6 +55,9 @@ int queue_room(const Queue *queue);       // as many of those as make a batch
 
 // For a step that plays its own matches: a decided trial is counted, stored and reported.
 bool queue_record(Queue *queue, const Trial *trial, const Proposal *proposal, Error *error);
+
+// The same for a rematch, which is not counted. See study_settle.
+bool queue_settle(Queue *queue, const Trial *trial, double relative, Error *error);
 
 // Stops early when the budget is spent. Skips candidates that their study has tried.
 bool queue_run(Queue *queue, const Proposal *proposals, int count, Error *error);

@@ -10,6 +10,7 @@ typedef struct {
     StudyList family; // the studies that share the model, this one among them
     const CostModel *model;
     Random *random;
+    double share; // the task's, of the model's time
     int wanted;
     bool is_last; // the budget is nearly spent
 

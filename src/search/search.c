@@ -1,6 +1,7 @@
 #include "search/search.h"
 
 #include "base/number.h"
+#include "search/playoff.h"
 #include "search/rates.h"
 #include "search/round.h"
 #include "search/turns.h"
@@ -13,6 +14,12 @@ enum { GUIDED_ROUND = 4, LARGEST_ROUND = 64, SMALL_ROUND = 8, ROUNDS_PER_TASK = 
 #define LAST_SHARE 0.15     // of the budget; the rounds in it are the last
 #define NEAR_LIMIT 1.03 // a task this close to its limit has nothing to gain that timing can see
 #define PAST_LIMIT 0.9  // one this far under it shows that the machine was busy when it was probed
+#define HEAVY_SHARE                                                                                \
+    0.05 // of the model's time; in a heavier task even a limit's error is worth having
+
+enum { FIRST_PLAYOFF = 512 }; // trials; a long search has one whenever their number has doubled
+#define PLAYOFF_SHARE 0.15    // of the time that the search took before it
+#define LONGEST_PLAYOFF 20.0
 
 // Studies that share a cost model.
 typedef struct {
@@ -120,6 +127,15 @@ static ProposalList baselines_due(Arena *arena, const Search *search) {
     return due;
 }
 
+static double playoff_reserve(const Search *search) {
+    Measurer *measurer = search->queue.measurer;
+    double entered = 0, all = search_standing(search).latency;
+    for (const Study *study = search->studies; study < search->studies + search->count; study++)
+        entered += playoff_admits(study) ? study->calls * study->seconds : 0;
+    double seconds = measurer->seconds_left(measurer) * PLAYOFF_SHARE / (1 + PLAYOFF_SHARE);
+    return entered > 0 && seconds > 0 ? fmin(seconds, LONGEST_PLAYOFF) * entered / all : 0;
+}
+
 bool search_start(Search *search, Measurer *measurer, Goal goal, Error *error) {
     search->queue.measurer = measurer;
     search->queue.goal = goal.latency;
@@ -134,11 +150,16 @@ bool search_start(Search *search, Measurer *measurer, Goal goal, Error *error) {
         study->is_retired |= study->seconds == 0;
         study->limit = limit_seconds(study->space, goal.roofline);
     }
+    search->queue.reserve = playoff_reserve(search);
     return is_well;
 }
 
 bool search_try(Search *search, const Proposal *proposals, int count, Error *error) {
     return queue_run(&search->queue, proposals, count, error);
+}
+
+static double share_of(const Search *search, const Study *study) {
+    return study->calls * study->seconds / search_standing(search).latency;
 }
 
 // Rounds -----------------------------------------------------------------------------------------
@@ -210,6 +231,7 @@ static bool propose(Arena *arena, Search *search, TurnList turns, const Turn *fi
                    .family = group->members,
                    .model = group->model,
                    .random = &search->random,
+                   .share = share_of(search, study),
                    .is_last =
                        (double)left < LAST_SHARE * (double)(left + search->queue.counts.trials)};
     int foreseen = 0;
@@ -235,10 +257,11 @@ static bool propose(Arena *arena, Search *search, TurnList turns, const Turn *fi
     return is_filled;
 }
 
-static void heed_limit(Study *study) {
+static void heed_limit(const Search *search, Study *study) {
     if (study->seconds < PAST_LIMIT * study->limit)
         study->limit = 0;
-    study->is_retired |= !study->is_cold && study->seconds <= NEAR_LIMIT * study->limit;
+    study->is_retired |= !study->is_cold && study->seconds <= NEAR_LIMIT * study->limit &&
+                         share_of(search, study) < HEAVY_SHARE;
 }
 
 static bool run_turns(Arena *arena, Search *search, TurnList turns, Error *error) {
@@ -251,7 +274,7 @@ static bool run_turns(Arena *arena, Search *search, TurnList turns, Error *error
     list_each (turn, turns) {
         Study *study = &search->studies[turn->task];
         study_end_round(study);
-        heed_limit(study);
+        heed_limit(search, study);
     }
     return true;
 }
@@ -264,8 +287,14 @@ bool search_run(Search *search, Error *error) {
     Turns turns = plan_turns(search);
     Arena *arena = arena_create();
     bool is_well = true;
+    int64_t playoff = FIRST_PLAYOFF;
     for (TurnList taken; is_well && (taken = take_turns(arena, search, &turns)).count;) {
         is_well = run_turns(arena, search, taken, error);
+        if (is_well && search->queue.counts.trials >= playoff &&
+            queue_budget(&search->queue) > playoff / 2) {
+            is_well = search_settle(search, error);
+            playoff *= 2;
+        }
         arena_reset(arena);
     }
     arena_destroy(arena);
@@ -273,4 +302,9 @@ bool search_run(Search *search, Error *error) {
                      : queue_budget(&search->queue)         ? END_EXHAUSTED
                                                             : END_BUDGET;
     return is_well;
+}
+
+bool search_settle(Search *search, Error *error) {
+    double seconds = fmin(PLAYOFF_SHARE * (now(search) - search->started), LONGEST_PLAYOFF);
+    return queue_has_reached_goal(&search->queue) || playoff_run(&search->queue, seconds, error);
 }

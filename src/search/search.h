@@ -1,7 +1,8 @@
 // Tuning a model's tasks. docs/search.md describes the method.
 //
 // The search has no clock and no chance of its own: the same seed, database and measurements give
-// the same trials. Open it, start it, try any schedules that are known to be good, and run it.
+// the same trials. Open it, start it, try any schedules that are known to be good, run it, and
+// settle it.
 #pragma once
 
 #include "search/limit.h"
@@ -40,6 +41,9 @@ bool search_try(Search *search, const Proposal *proposals, int count, Error *err
 
 // Returns when the budget is spent, the goal is reached, or no task has anything left to try.
 bool search_run(Search *search, Error *error);
+
+// Ends a warm search with a playoff, for which the steps above have kept some time.
+bool search_settle(Search *search, Error *error);
 
 typedef enum { END_BUDGET, END_GOAL, END_EXHAUSTED } Ending;
 

@@ -102,7 +102,10 @@ bool study_open(Study *study, Arena *arena, const PlanTask *used, const Space *s
     if (is_cold)
         return true;
     observe(study, &study->best, study->relative);
-    return read_history(study, archive, error);
+    bool is_read = read_history(study, archive, error);
+    study->proven = study->relative;
+    study->proven_trials = study->earlier_trials = study->trials;
+    return is_read;
 }
 
 static bool has_same_compiler(const Study *study, const Archive *archive) {
@@ -191,6 +194,34 @@ bool study_add(Study *study, const Trial *trial, Origin origin, const Archive *a
     }
     add_candidate(study, &trial->schedule, record.relative);
     return true;
+}
+
+bool study_settle(Study *study, const Trial *trial, double relative, const Archive *archive,
+                  Error *error) {
+    Record record = {.outcome = trial->outcome};
+    if (outcome_is_failure(trial->outcome))
+        return save(study, trial, &record, archive, error);
+    bool is_analytic = is_same(&trial->schedule, &study->analytic);
+    record = (Record){.outcome = is_analytic ? OUTCOME_BASELINE : OUTCOME_WON,
+                      .relative = relative,
+                      .seconds = study->seconds * relative / study->relative};
+    if (!save(study, trial, &record, archive, error))
+        return false;
+    if (!is_same(&trial->schedule, &study->best))
+        study->origin = is_analytic ? ORIGIN_BASELINE : ORIGIN_PLAYOFF;
+    study->seconds = record.seconds;
+    study->record = record.id;
+    int quiet = study->quiet;
+    set_best(study, &trial->schedule, relative);
+    study->quiet = quiet;
+    return true;
+}
+
+// Its twins have the same time, and change with it.
+void study_correct(Study *study, const Schedule *schedule, double relative) {
+    double believed = rate_of_twin(study, trial_hash(schedule));
+    list_each (seen, study->observations)
+        seen->relative = seen->relative == believed ? relative : seen->relative;
 }
 
 void study_add_twin(Study *study, const Trial *trial) {

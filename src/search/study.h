@@ -50,8 +50,12 @@ typedef struct {
     List(Observation) observations; // what the cost model learns from; the oldest give way
     Map tried;                      // the hash of every schedule that has had a trial
     int trials;                     // including those of earlier runs
-    int quiet;                      // trials of this run since the leader last changed
-    List(Schedule) seeds;           // analytically cheap schedules; evolve.c finds them
+    int earlier_trials;
+    int quiet;            // trials of this run since the leader last changed
+    List(Schedule) seeds; // analytically cheap schedules; evolve.c finds them
+
+    double proven;     // the best's relative time after the last playoff, or at first
+    int proven_trials; // how many there had been then
 
     int rounds;
     double past[REMEMBERED_ROUNDS]; // the leader's time after the latest rounds, newest first
@@ -74,6 +78,14 @@ double study_rate(const Study *study, const Trial *trial);
 // Learns from a decided trial, and saves it.
 bool study_add(Study *study, const Trial *trial, Origin origin, const Archive *archive,
                Error *error);
+
+// Saves a rematch that has failed or won. The winner becomes the best, with a `relative` time that
+// may well be higher than the study believed.
+bool study_settle(Study *study, const Trial *trial, double relative, const Archive *archive,
+                  Error *error);
+
+// A schedule that has had a trial has been timed with more care.
+void study_correct(Study *study, const Schedule *schedule, double relative);
 
 // Takes note of a trial that was not made because it had a twin.
 void study_add_twin(Study *study, const Trial *trial);

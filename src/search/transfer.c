@@ -39,7 +39,7 @@ typedef struct {
     List(Lead) leads;
     List(Bid) bids; // for the present batch
     int attempts;
-    Bid winner; // without a lead until one has won
+    List(Bid) tried; // any of them may turn out to be the best
 } Taker;
 
 struct Transfer {
@@ -245,8 +245,7 @@ static Bid *next_bid(const Transfer *transfer, int *task) {
 static void learn(Transfer *transfer, Taker *taker, const Bid *bid) {
     const Study *study = taker->study;
     bool has_won = is_same(&study->best, &bid->schedule);
-    if (has_won)
-        taker->winner = *bid;
+    list_push(transfer->arena, &taker->tried, *bid);
     *bid->lead->trust *= has_won ? 2 : 0.8;
     transfer->summary.hints += bid->lead->offer->is_same_task;
 }
@@ -302,10 +301,10 @@ int transfer_wins(const Transfer *transfer, const Donor *donor) {
     int wins = 0;
     for (const Taker *taker = transfer->takers; taker < transfer->takers + transfer->count;
          taker++) {
-        const Bid *winner = &taker->winner;
-        wins += winner->lead && is_same(&winner->schedule, &taker->study->best) &&
-                !winner->lead->offer->is_same_task &&
-                (!donor || donor->id == winner->lead->offer->model);
+        list_each (bid, taker->tried)
+            wins +=
+                study_has_improved(taker->study) && is_same(&bid->schedule, &taker->study->best) &&
+                !bid->lead->offer->is_same_task && (!donor || donor->id == bid->lead->offer->model);
     }
     return wins;
 }

@@ -52,7 +52,7 @@ static void hear(void *context, const SearchEvent *event) {
     // Each trial is in the database before anyone hears of it.
     if (standing.trials == 3 && !standing.stored)
         assert_int_equal(workshop_sql(run->shop, "SELECT count(*) FROM records"), 3 + LAYERS);
-    if (!trial->is_baseline)
+    if (!trial->is_baseline && !trial->is_rematch)
         list_push(run->shop->arena, &run->candidates, *trial);
 }
 
@@ -74,7 +74,7 @@ static Run *finish(Run *run) {
     Workshop *shop = run->shop;
     Search *search = search_open(shop->arena, &run->setup, &shop->error);
     if (!search || !search_start(search, &run->script.measurer, (Goal){0}, &shop->error) ||
-        !search_run(search, &shop->error))
+        !search_run(search, &shop->error) || !search_settle(search, &shop->error))
         test_stop("%s", shop->error.message);
     run->standing = search_standing(search);
     search_bests(search, run->bests);
@@ -125,7 +125,7 @@ static void it_stops_at_the_deadline(void **state) {
     Run *run = prepare(*state, 0);
     run->script.deadline = 6;
     finish(run);
-    assert_true(run->script.clock > 5.5 && run->script.clock < 6.3);
+    assert_true(run->script.clock > 0.8 * 6 && run->script.clock < 6.3);
 }
 
 static void a_second_run_carries_on(void **state) {

@@ -46,7 +46,7 @@ static double shaped(Script *script, int task, const Schedule *schedule) {
 static void hear(void *context, const SearchEvent *event) {
     Run *run = context;
     const Trial *trial = event->trial;
-    if (!trial->is_baseline)
+    if (!trial->is_baseline && !trial->is_rematch)
         list_push(run->shop->arena, &run->log,
                   (Entry){trial->task, trial->schedule, event->origin, event->is_foreseen});
 }
@@ -230,16 +230,22 @@ static void auto_learns_from_siblings_and_stops_by_itself(void **state) {
     release(run);
 }
 
-// At 4 GFLOP/s the 48 x 576 x 576 multiply-adds of A take 7.96 ms of its 8. B is slower than its
-// limit by half.
-static void a_task_at_its_limit_gets_one_round_at_most(void **state) {
-    (void)state;
-    Run *run = prepare((int64_t[]){576, 384}, (double[]){8, 5.3}, 2, STRATEGY_AUTO, 40);
+// At 4 GFLOP/s the 48 x 576 x 576 multiply-adds of A take 7.96 ms of its 8. B is far from its
+// limit.
+static int trials_at_the_limit(double other_milliseconds) {
+    Run *run =
+        prepare((int64_t[]){576, 384}, (double[]){8, other_milliseconds}, 2, STRATEGY_AUTO, 1000);
     run->goal.roofline.peak = 4e9;
     assert_float_equal(search_study(finish(run)->search, 0)->limit, 7.96e-3, 1e-5);
-    assert_in_range(count_of(run, 0, ORIGIN_COUNT), 0, 4);
-    assert_int_equal(run->log.count, 40);
+    int trials = count_of(run, 0, ORIGIN_COUNT);
     release(run);
+    return trials;
+}
+
+static void a_task_at_its_limit_retires_unless_it_is_heavy(void **state) {
+    (void)state;
+    assert_in_range(trials_at_the_limit(200), 0, 4);
+    assert_in_range(trials_at_the_limit(5.3), 120, 200);
 }
 
 // A peak of 2 GFLOP/s would allow neither task its speed, so it says nothing of them.
@@ -285,7 +291,7 @@ int main(void) {
         cmocka_unit_test(a_cold_search_is_shown_nothing),
         cmocka_unit_test(it_stops_at_a_target_latency),
         cmocka_unit_test(auto_learns_from_siblings_and_stops_by_itself),
-        cmocka_unit_test(a_task_at_its_limit_gets_one_round_at_most),
+        cmocka_unit_test(a_task_at_its_limit_retires_unless_it_is_heavy),
         cmocka_unit_test(a_limit_that_a_task_beats_is_dropped),
         cmocka_unit_test(the_gradient_is_ansors),
     };

@@ -1,0 +1,250 @@
+#include "search/playoff.h"
+
+#include "measure/visits.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum { MOST_FINALISTS = 192, MOST_OF_A_TASK = 12, FEWEST_VISITS = 3, PLANNED_VISITS = 6 };
+
+// How much slower than the analytic schedule, and than the best, a finalist may have seemed.
+#define BEHIND_ANALYTIC 1.02
+#define BEHIND_BEST 1.08
+
+enum { FRUITLESS_TRIALS = 200 };
+#define LEAST_GAIN 0.99
+
+#define MODEL_ERROR 1e-4 // of the model's time; a smaller doubt is not worth a visit
+
+typedef struct {
+    int task;
+    const Schedule *schedule;
+    double priority;
+    bool is_analytic;
+    Trial *trial;
+    Visits visits;
+} Finalist;
+
+typedef struct {
+    Arena *arena;
+    Queue *queue;
+    Measurer *device;
+    double latency;
+    List(Finalist) finalists;
+} Playoff;
+
+// A schedule with run-time dimensions cannot be judged at one size.
+bool playoff_admits(const Study *study) {
+    return !study->is_cold && study->seconds > 0 && !study->task->dimensions.count;
+}
+
+static Study *study_of(const Playoff *playoff, const Finalist *finalist) {
+    return &playoff->queue->studies[finalist->task];
+}
+
+static double share_of(const Playoff *playoff, const Study *study) {
+    return study->calls * study->seconds / playoff->latency;
+}
+
+// Choosing the finalists -------------------------------------------------------------------------
+
+// Twins have the same time, so each code comes up once.
+static const Observation *next_slower(const Study *study, double relative) {
+    const Observation *next = NULL;
+    list_each (seen, study->observations)
+        if (seen->relative > relative && (!next || seen->relative < next->relative))
+            next = seen;
+    return next;
+}
+
+// The analytic schedule comes first, since all times are stated over its time.
+static void nominate(Playoff *playoff, int task) {
+    const Study *study = &playoff->queue->studies[task];
+    double share = share_of(playoff, study);
+    double limit = fmin(BEHIND_ANALYTIC, BEHIND_BEST * study->relative);
+    int count = 0;
+    if (study_has_improved(study))
+        list_push(playoff->arena, &playoff->finalists,
+                  (Finalist){task, &study->analytic, share / ++count, .is_analytic = true});
+    for (const Observation *seen = next_slower(study, 0);
+         seen && seen->relative < limit && count < MOST_OF_A_TASK;
+         seen = next_slower(study, seen->relative)) {
+        uint64_t hash = trial_hash(&seen->schedule);
+        if (hash != trial_hash(&study->best) && hash != trial_hash(&study->analytic))
+            list_push(playoff->arena, &playoff->finalists,
+                      (Finalist){task, &seen->schedule, share / ++count});
+    }
+}
+
+static int by_priority(const void *a, const void *b) {
+    const Finalist *x = a, *y = b;
+    return x->priority == y->priority ? x->task - y->task : x->priority > y->priority ? -1 : 1;
+}
+
+static void choose_finalists(Playoff *playoff, double seconds) {
+    for (int task = 0; task < playoff->queue->count; task++)
+        if (playoff_admits(&playoff->queue->studies[task]))
+            nominate(playoff, task);
+    Finalist *all = playoff->finalists.at;
+    if (all)
+        qsort(all, (size_t)playoff->finalists.count, sizeof *all, by_priority);
+    int count = 0;
+    for (; count < playoff->finalists.count && count < MOST_FINALISTS; count++) {
+        seconds -= PLANNED_VISITS * visit_seconds(study_of(playoff, &all[count])->seconds);
+        if (seconds < 0)
+            break;
+    }
+    playoff->finalists.count = count;
+}
+
+static bool build(Playoff *playoff, Error *error) {
+    Trial *trials = arena_array(playoff->arena, Trial, playoff->finalists.count), *next = trials;
+    list_each (finalist, playoff->finalists) {
+        *next = (Trial){finalist->task, *finalist->schedule, .is_trusted = finalist->is_analytic,
+                        .is_rematch = true};
+        finalist->trial = next++;
+    }
+    return playoff->device->build(playoff->device, trials, playoff->finalists.count, error);
+}
+
+// Timing them ------------------------------------------------------------------------------------
+
+static bool is_in_play(const Finalist *finalist) {
+    return !finalist->trial->twin && !finalist->trial->outcome;
+}
+
+static bool is_known(const Finalist *finalist) {
+    return is_in_play(finalist) && visits_made(&finalist->visits) >= FEWEST_VISITS;
+}
+
+// Its time over the best's, and so many standard errors more.
+static double bound(const Finalist *finalist, double errors) {
+    return visits_ratio(&finalist->visits) * (1 + errors * visits_error(&finalist->visits));
+}
+
+// The one that is surest to beat the task's best; NULL if none is likely to.
+static Finalist *favourite(const Playoff *playoff, int task) {
+    Finalist *found = NULL;
+    list_each (finalist, playoff->finalists)
+        if (finalist->task == task && is_known(finalist) &&
+            bound(finalist, 1) < (found ? bound(found, 1) : 1))
+            found = finalist;
+    return found;
+}
+
+static bool wants_visit(const Playoff *playoff, const Finalist *finalist) {
+    if (!is_known(finalist))
+        return is_in_play(finalist);
+    const Finalist *leader = favourite(playoff, finalist->task);
+    double doubt = visits_error(&finalist->visits) * share_of(playoff, study_of(playoff, finalist));
+    bool may_win = bound(finalist, -1.5) < (leader ? bound(leader, 0) : 1);
+    return visits_made(&finalist->visits) < MOST_VISITS && doubt > MODEL_ERROR &&
+           (may_win || (finalist->is_analytic && visits_made(&finalist->visits) < PLANNED_VISITS));
+}
+
+// A device that has failed hands over to the next.
+static bool visit(Playoff *playoff, Finalist *finalist, Error *error) {
+    while (!visits_add(&finalist->visits, playoff->device, finalist->trial, error))
+        if (!(playoff->device = playoff->device->next))
+            return false;
+    return true;
+}
+
+static bool sweep_until(Playoff *playoff, double deadline, Error *error) {
+    for (bool has_visited = true; has_visited;) {
+        has_visited = false;
+        list_each (finalist, playoff->finalists) {
+            if (playoff->device->now(playoff->device) >= deadline ||
+                playoff->device->seconds_left(playoff->device) <= 0)
+                return true;
+            if (!wants_visit(playoff, finalist))
+                continue;
+            if (!visit(playoff, finalist, error))
+                return false;
+            has_visited = true;
+        }
+    }
+    return true;
+}
+
+// Deciding ---------------------------------------------------------------------------------------
+
+static Finalist *analytic_of(const Playoff *playoff, int task) {
+    list_each (finalist, playoff->finalists)
+        if (finalist->task == task && finalist->is_analytic && is_known(finalist))
+            return finalist;
+    return NULL;
+}
+
+// The favourite, once it has passed its check. NULL if the best is to stay.
+static bool find_winner(Playoff *playoff, int task, Finalist **winner, Error *error) {
+    while ((*winner = favourite(playoff, task)) && !(*winner)->trial->is_trusted) {
+        Trial *trial = (*winner)->trial;
+        if (!playoff->device->check(playoff->device, trial, error))
+            return false;
+        if (!trial->is_trusted && !trial->outcome) // there is no time for the check
+            trial->outcome = OUTCOME_LOST;
+    }
+    return true;
+}
+
+static bool settle(Playoff *playoff, int task, Error *error) {
+    Study *study = &playoff->queue->studies[task];
+    Finalist *winner, *analytic = analytic_of(playoff, task);
+    if (!find_winner(playoff, task, &winner, error))
+        return false;
+    if (analytic && bound(analytic, 0) <= (winner ? bound(winner, 0) : 1))
+        winner = analytic;
+    double best = analytic ? 1 / bound(analytic, 0) : study->relative;
+    study_correct(study, &study->best, best);
+    list_each (finalist, playoff->finalists)
+        if (finalist->task == task && is_known(finalist) && finalist != analytic)
+            study_correct(study, finalist->schedule, best * bound(finalist, 0));
+    if (!winner && !analytic)
+        return true;
+
+    Trial *trial = winner ? winner->trial : &(Trial){task, study->best, .is_rematch = true};
+    trial->outcome = OUTCOME_WON;
+    trial->ratio = winner ? bound(winner, 0) : 1;
+    trial->seconds = trial->ratio * study->seconds;
+    if (winner)
+        playoff->queue->measurer->promote(playoff->queue->measurer, trial);
+    bool is_analytic = winner && winner->is_analytic;
+    return queue_settle(playoff->queue, trial, is_analytic ? 1 : best * trial->ratio, error);
+}
+
+// False wins alone would keep a task going for ever.
+static void take_stock(Study *study) {
+    study->is_retired |= study->trials - study->proven_trials >= FRUITLESS_TRIALS &&
+                         study->relative > LEAST_GAIN * study->proven;
+    study->proven = study->relative;
+    study->proven_trials = study->trials;
+}
+
+// The checks have the last tenth of the time.
+static bool play(Playoff *playoff, double seconds, Error *error) {
+    Queue *queue = playoff->queue;
+    double start = queue->measurer->now(queue->measurer);
+    if (!build(playoff, error) || !sweep_until(playoff, start + 0.9 * seconds, error))
+        return false;
+    for (int task = 0; task < queue->count; task++) {
+        if (!settle(playoff, task, error))
+            return false;
+        take_stock(&queue->studies[task]);
+    }
+    list_each (finalist, playoff->finalists)
+        if (outcome_is_failure(finalist->trial->outcome) &&
+            !queue_settle(queue, finalist->trial, 0, error))
+            return false;
+    queue->counts.timing_seconds += queue->measurer->now(queue->measurer) - start;
+    return true;
+}
+
+bool playoff_run(Queue *queue, double seconds, Error *error) {
+    Playoff playoff = {arena_create(), queue, queue->measurer, queue_standing(queue).latency};
+    seconds = fmin(seconds, queue->measurer->seconds_left(queue->measurer));
+    choose_finalists(&playoff, seconds);
+    bool is_well = !playoff.finalists.count || play(&playoff, seconds, error);
+    arena_destroy(playoff.arena);
+    return is_well;
+}
