@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 from functools import partial
 
@@ -41,16 +42,20 @@ class Settings:
     models: list[Model]
     seconds: int  # of a model's own tuning
     patience: int  # Ansor is cut off after so many times the transfer's search
-    rounds: int  # of timing whole models
+    rounds: int  # of timing whole models, in each process
     threads: int = 2
 
     @property
     def own(self) -> str:
         return f"own-{self.seconds}s"
 
+    @property
+    def retiming(self) -> float:
+        return RETIMING_SHARE * self.seconds
 
-FULL = Settings("transfer", named(*PAPER_DONORS), seconds=180, patience=11, rounds=15)
-QUICK = Settings("transfer-quick", named("minilm", "mobilebert"), seconds=15, patience=2, rounds=3)
+
+FULL = Settings("transfer", named(*PAPER_DONORS), seconds=180, patience=11, rounds=12)
+QUICK = Settings("transfer-quick", named("minilm", "mobilebert"), seconds=15, patience=2, rounds=1)
 
 
 def tune_alone(subject: Subject, settings: Settings) -> Row:
@@ -58,21 +63,22 @@ def tune_alone(subject: Subject, settings: Settings) -> Row:
 
 
 def time_whole_models(subject: Subject, settings: Settings) -> Row:
-    subject.build("compile", "untuned")
-    names = {"untuned": "untuned", "own": settings.own} | {mode: mode for mode in MODES}
-    engines = {
-        key: Engine("kintune", subject.output(name), subject.threads) for key, name in names.items()
-    }
-    files, tolerance = subject.workspace.files(subject.model), subject.model.tolerance
-    return asdict(in_fresh_process(timing.alternate, engines, files, tolerance, settings.rounds))
-
-
-def race_ansor(subject: Subject, settings: Settings, runs: list[Row], goal: float) -> Row:
-    searching = settings.patience * max(run["searched_until"] for run in runs)
-    finishing = 1.5 * max(run["seconds"] - run["searched_until"] for run in runs)
-    budget = ("--time", f"{math.ceil(searching + finishing)}s")
-    stop = ("--latency", f"{100 * OVERSHOOT * goal:.2f}%")
-    return subject.tune("ansor", "--strategy", "ansor", *budget, *stop)
+    """In several processes, since where a library's memory falls is worth a percent or two."""
+    databases = {"untuned": [], "own": [subject.database(settings.own)]}
+    databases |= {mode: [subject.database(mode)] for mode in MODES}
+    engines = {}
+    for key, donors in databases.items():
+        subject.build("compile", f"whole-{key}", donors=donors)
+        engines[key] = Engine("kintune", subject.output(f"whole-{key}"), subject.threads)
+    case = (subject.workspace.files(subject.model), subject.model.tolerance, settings.rounds)
+    milliseconds: dict[str, list[float]] = {key: [] for key in engines}
+    for first in range(len(engines)):  # each is loaded first once
+        order = dict([*engines.items()][first:] + [*engines.items()][:first])
+        for key, times in in_fresh_process(timing.alternate, order, *case).milliseconds.items():
+            milliseconds[key] += times
+    for key in engines:
+        subject.discard_output(f"whole-{key}")
+    return {"milliseconds": milliseconds}
 
 
 def measure(subject: Subject, settings: Settings, own: Row, donors: list[Subject]) -> Row:
@@ -81,23 +87,28 @@ def measure(subject: Subject, settings: Settings, own: Row, donors: list[Subject
         mode: subject.tune(mode, "--transfer", "only", "--donor", mode, donors=databases)
         for mode in MODES
     }
-    retiming = RETIMING_SHARE * settings.seconds
     finals = [change for run in (own, *runs.values()) for change in curves.final_changes(run)]
-    times = subject.retime(finals, retiming, KernelTimes({}, {}))
+    times = subject.retime(finals, settings.retiming, KernelTimes({}, {}))
     latencies = {key: curves.final_latency(run, times) for key, run in {"own": own, **runs}.items()}
-    whole = time_whole_models(subject, settings)
-
-    goal = min(latencies[mode] for mode in MODES)
-    ansor = race_ansor(subject, settings, list(runs.values()), goal)
-    curve = curves.curve(ansor, subject.retime(curves.changes(ansor), retiming, times))
-    for name in ("untuned", "ansor", *MODES):
+    row: Row = {"latencies": latencies, "times": asdict(times)}
+    for name in (settings.own, *MODES):
         subject.discard_output(name)
-    row: Row = {"latencies": latencies, "whole": whole}
-    row["ansor"] = {"searched_until": ansor["searched_until"], "curve": curve}
     for mode, run in runs.items():
         row[mode] = {"searched_until": run["searched_until"], "seconds": command_seconds(run)}
         row[mode] |= run["result"]
     return row
+
+
+def race_ansor(subject: Subject, settings: Settings, row: Row) -> Row:
+    searching = settings.patience * max(row[mode]["searched_until"] for mode in MODES)
+    finishing = 1.5 * max(row[mode]["seconds"] - row[mode]["searched_until"] for mode in MODES)
+    goal = min(row["latencies"][mode] for mode in MODES)
+    budget = ("--time", f"{math.ceil(searching + finishing)}s")
+    stop = ("--latency", f"{100 * OVERSHOOT * goal:.2f}%")
+    run = subject.tune("ansor", "--strategy", "ansor", *budget, *stop)
+    subject.discard_output("ansor")
+    times = subject.retime(curves.changes(run), settings.retiming, KernelTimes(**row["times"]))
+    return {"searched_until": run["searched_until"], "curve": curves.curve(run, times)}
 
 
 def whole_ratio(row: Row, slower: str, faster: str) -> float:
@@ -187,26 +198,26 @@ def markdown(settings: Settings, rows: dict[Model, Row]) -> str:
     return text
 
 
+def stage(
+    subjects: Iterable[Subject], name: str, action: Callable[[Subject], Row]
+) -> dict[Subject, Row]:
+    """One row for each subject, without those that fail."""
+    rows = {s: s.workspace.row(s.benchmark, s.label(name), partial(action, s)) for s in subjects}
+    return {subject: row for subject, row in rows.items() if "failure" not in row}
+
+
 def main(workspace: Workspace, settings: Settings) -> bool:
     subjects = [
         Subject(workspace, settings.benchmark, m, settings.threads) for m in settings.models
     ]
-    tuned = {}
-    for subject in subjects:
-        action = partial(tune_alone, subject, settings)
-        run = workspace.row(settings.benchmark, subject.label(settings.own), action)
-        if "failure" not in run:
-            tuned[subject] = run
-
-    rows = {}
-    for subject, own in tuned.items():
-        donors = [other for other in tuned if other != subject]
-        label = subject.label(f"{settings.seconds}s-{len(donors)}-donors")
-        row = workspace.row(
-            settings.benchmark, label, partial(measure, subject, settings, own, donors)
-        )
-        if "failure" not in row:
-            rows[subject.model] = row
+    tuned = stage(subjects, settings.own, lambda subject: tune_alone(subject, settings))
+    name = f"{settings.seconds}s-{len(tuned) - 1}-donors"
+    taken = stage(
+        tuned, name, lambda s: measure(s, settings, tuned[s], [d for d in tuned if d != s])
+    )
+    wholes = stage(taken, f"{name}-whole", lambda s: time_whole_models(s, settings))
+    races = stage(wholes, f"{name}-ansor", lambda s: race_ansor(s, settings, taken[s]))
+    rows = {s.model: taken[s] | {"whole": wholes[s], "ansor": races[s]} for s in races}
     if rows:
         text = markdown(settings, rows)
         workspace.result_path(f"{settings.benchmark}.md").write_text(text)
