@@ -72,6 +72,9 @@ def parse_arguments() -> argparse.Namespace:
 
     compared = tuning("strategies", "How soon each strategy gets as far as Ansor", 300)
     compared.add_argument("--seeds", type=positive, help="runs of each strategy; default: 3")
+    compared.add_argument(
+        "--only", choices=strategies.STRATEGIES[1:], help="set just this one against Ansor"
+    )
     shared = tuning("transfer", "What a new model gains from the others' schedules", 180)
     shared.add_argument(
         "--patience", type=positive, help="cut Ansor off at so many times the transfer; default: 11"
@@ -122,6 +125,7 @@ def run_speed(workspace: Workspace, arguments: argparse.Namespace) -> bool:
 def run_strategies(workspace: Workspace, arguments: argparse.Namespace) -> bool:
     settings = strategies.QUICK if arguments.quick else strategies.FULL
     given = overrides(arguments, seeds=arguments.seeds)
+    given |= {"rivals": (arguments.only,)} if arguments.only else {}
     return strategies.main(workspace, replace(settings, **given))
 
 

@@ -21,7 +21,8 @@ class Panel(NamedTuple):
 
 
 def draw_column(by_time: Any, by_trials: Any, panel: Panel) -> None:
-    for strategy, colour in COLOURS.items():
+    for strategy in panel.curves:
+        colour = COLOURS[strategy]
         style = {"color": colour, "linewidth": 1.2, "alpha": 0.85, "where": "post"}
         for seed, (curve, run) in enumerate(
             zip(panel.curves[strategy], panel.runs[strategy], strict=True)

@@ -43,6 +43,7 @@ class Settings:
     seeds: int
     seconds: int
     threads: int = 2
+    rivals: tuple[str, ...] = STRATEGIES[1:]
 
     def name(self, strategy: str, seed: int) -> str:
         return f"{strategy}-{self.seconds}s-{seed}"
@@ -85,11 +86,12 @@ def tune(subject: Subject, settings: Settings, strategy: str, seed: int) -> Row:
 
 def tune_all(subjects: list[Subject], settings: Settings) -> list[dict[str, list[Row]]]:
     """The strategies take turns, and take turns at going first, so that drift favours none."""
-    runs: list[dict[str, list[Row]]] = [{name: [] for name in STRATEGIES} for _ in subjects]
+    names = (BASELINE, *settings.rivals)
+    runs: list[dict[str, list[Row]]] = [{name: [] for name in names} for _ in subjects]
     for seed in range(1, settings.seeds + 1):
         for number, subject in enumerate(subjects):
-            first = (seed + number) % len(STRATEGIES)
-            for strategy in STRATEGIES[first:] + STRATEGIES[:first]:
+            first = (seed + number) % len(names)
+            for strategy in names[first:] + names[:first]:
                 label = subject.label(settings.name(strategy, seed))
                 action = partial(tune, subject, settings, strategy, seed)
                 run = subject.workspace.row(settings.benchmark, label, action)
@@ -132,7 +134,7 @@ def held_out(subject: Subject, settings: Settings) -> list[Row]:
 
 def sooner_table(comparisons: list[Comparison]) -> str:
     rows = []
-    for strategy in STRATEGIES[1:]:
+    for strategy in list(comparisons[0].runs)[1:]:
         columns = [[c.sooner(strategy, share) for c in comparisons] for share in PAPER_SOONER]
         gains = [c.final(BASELINE) / c.final(strategy) for c in comparisons]
         for comparison, gain, *factors in zip(comparisons, gains, *columns, strict=True):
@@ -161,7 +163,7 @@ def arrival_table(comparisons: list[Comparison]) -> str:
             ", ".join(map(seconds, comparison.arrivals(strategy, 1.0))),
         ]
         for comparison in comparisons
-        for strategy in STRATEGIES
+        for strategy in comparison.runs
     ]
     shares = [f"To {share:.0%}" for share in PAPER_SOONER]
     return table(["Model", "Strategy", *shares, "Each seed to 100%, s"], rows)
@@ -187,7 +189,7 @@ def cost_table(comparisons: list[Comparison]) -> str:
         for strategy, runs in comparison.runs.items()
     ]
     text = table(["Model", "Strategy", *columns, "Each seed's final speed / analytic"], rows)
-    cold = (run for c in comparisons for name in STRATEGIES[:2] for run in c.runs[name])
+    cold = (run for c in comparisons for name in STRATEGIES[:2] for run in c.runs.get(name, ()))
     if any(map(curves.left_out, cold)):
         text += "\nA cold search ended before it had tried every task. The analytic schedules "
         text += "stand in for those, which flatters it; give it more time.\n"
