@@ -33,7 +33,6 @@ PAPER_DONORS = {
 PAPER_SHARE, PAPER_LONGER = 0.49, 6.5
 
 RETIMING_SHARE = 0.06  # of a model's own tuning
-OVERSHOOT = 0.99  # Ansor stops by its own times, which flatter it, so it must go a little further
 
 
 @dataclass(frozen=True)
@@ -100,12 +99,11 @@ def measure(subject: Subject, settings: Settings, own: Row, donors: list[Subject
 
 
 def race_ansor(subject: Subject, settings: Settings, row: Row) -> Row:
+    """To the cut-off: by its own times, which flatter it, it would stop long before it matches."""
     searching = settings.patience * max(row[mode]["searched_until"] for mode in MODES)
     finishing = 1.5 * max(row[mode]["seconds"] - row[mode]["searched_until"] for mode in MODES)
-    goal = min(row["latencies"][mode] for mode in MODES)
     budget = ("--time", f"{math.ceil(searching + finishing)}s")
-    stop = ("--latency", f"{100 * OVERSHOOT * goal:.2f}%")
-    run = subject.tune("ansor", "--strategy", "ansor", *budget, *stop)
+    run = subject.tune("ansor", "--strategy", "ansor", *budget)
     subject.discard_output("ansor")
     times = subject.retime(curves.changes(run), settings.retiming, KernelTimes(**row["times"]))
     return {"searched_until": run["searched_until"], "curve": curves.curve(run, times)}
