@@ -308,7 +308,7 @@ def test_two_tuners_and_a_merge_at_once_lose_nothing(kintune, ours, database, tm
         return subprocess.Popen(command, stdout=subprocess.PIPE)
 
     models = [layers(tmp_path / f"{width}.onnx", 24, width) for width in (40, 56)]
-    options = ("--threads", 1, "--trials", 3)
+    options = ("--threads", 1, "--trials", 3, "--strategy", "ansor")  # no playoff adds records
     jobs = [start("tune", model, "-o", model.with_suffix(""), *options) for model in models]
     jobs.append(start("db", "merge", ours))
     *tunings, merging = [json.loads(job.communicate()[0]) for job in jobs]

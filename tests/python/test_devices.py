@@ -86,7 +86,8 @@ def test_killing_the_workers_loses_nothing(kintune, model, faults, database, tem
         kill(workers_in(temporary))
         report = finish(process)
     assert before and query(database, RECORDS)[: len(before)] == before
-    assert (report["trials"], report["failed"], len(outcomes(database))) == (6, 0, 7)
+    schedules = {record[1] for record in query(database, RECORDS)}  # a playoff repeats some
+    assert (report["trials"], report["failed"], len(schedules)) == (6, 0, 7)
     names = [f"core {core} of this machine" for core in CORES]
     assert [device["name"] for device in report["devices"]] == names
     assert all(device["matches"] and not device["lost"] for device in report["devices"])
