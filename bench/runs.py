@@ -4,6 +4,7 @@ import json
 import shutil
 import sys
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,21 +22,23 @@ def command_seconds(run: Row) -> float:
     return float(run["seconds"] - run["activities"][-1]["seconds"])
 
 
-@dataclass(frozen=True)
-class Subject:
-    """One model in one benchmark. Each of its runs has a name, a folder and a database."""
+class Tunable(ABC):
+    """A model of fixed shapes in a benchmark. Each run has a name, a folder and a database."""
 
     workspace: Workspace
     benchmark: str
-    model: Model
     threads: int
 
     @property
-    def onnx(self) -> Path:
-        return self.workspace.files(self.model).onnx
+    @abstractmethod
+    def name(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def onnx(self) -> Path: ...
 
     def label(self, name: str) -> str:
-        return f"{self.model.name}-{self.threads}-{name}"
+        return f"{self.name}-{self.threads}-{name}"
 
     def folder(self, name: str) -> Path:
         return self.workspace.folder / "builds" / self.benchmark / self.label(name)
@@ -91,7 +94,25 @@ class Subject:
         start = time.perf_counter()
         reply = self.tool("retime", request, seconds)
         summary = f"{len(missing)} kernels timed again in {time.perf_counter() - start:.0f} s"
-        print(f"{self.model.name}: {summary}", file=sys.stderr)
+        print(f"{self.name}: {summary}", file=sys.stderr)
         for (digest, schedule), ratio in zip(missing, reply["relative"], strict=True):
             relative.setdefault(digest, {})[schedule] = ratio
         return KernelTimes(known.milliseconds or reply["milliseconds"], relative)
+
+
+@dataclass(frozen=True)
+class Subject(Tunable):
+    """One of the catalog's models."""
+
+    workspace: Workspace
+    benchmark: str
+    model: Model
+    threads: int
+
+    @property
+    def name(self) -> str:
+        return self.model.name
+
+    @property
+    def onnx(self) -> Path:
+        return self.workspace.files(self.model).onnx

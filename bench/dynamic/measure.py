@@ -11,11 +11,12 @@ from pathlib import Path
 from bench import process, ratios, timing
 from bench.catalog import Files
 from bench.dynamic import subjects
+from bench.dynamic.chase import ANALYTIC, FixedOperator
 from bench.dynamic.subjects import BATCH, LENGTH, Subject
 from bench.engines import PEERS, Engine
 from bench.workspace import Row, Workspace
 
-ONE, UNTUNED, PER_SHAPE, ANALYTIC = "one", "untuned", "per_shape", "analytic"
+ONE, UNTUNED, PER_SHAPE = "one", "untuned", "per_shape"
 
 
 @dataclass(frozen=True)
@@ -105,11 +106,11 @@ class Job:
         shutil.rmtree(folder)
         return asdict(timings)
 
-    def chase(self, length: int, row: Row) -> Row:
-        """Ansor runs until it is as fast, next to the analytic schedule, as the one library."""
-        share = 100 / ratios.ratio(row, ONE, ANALYTIC).median
-        budget = ("--time", f"{self.settings.cutoff}s", "--latency", f"{share:.2f}%")
-        return self.build("tune", "ansor", length, "--strategy", "ansor", *budget)
+    def chase(self, length: int) -> Row:
+        settings = self.settings
+        operator = self.subject.fixed(settings.batch, length)
+        fixed = FixedOperator(self.workspace, settings.benchmark, operator, settings.threads)
+        return fixed.run_ansor(settings.cutoff)
 
     def at_length(self, length: int) -> Row:
         is_model = self.subject.model is not None
@@ -120,7 +121,7 @@ class Job:
         else:
             self.build("compile", ANALYTIC, length)
             row |= self.race(length, [ONE, PER_SHAPE, UNTUNED, ANALYTIC])
-            row["ansor"] = self.chase(length, row)
+            row["ansor"] = self.chase(length)
         shutil.rmtree(self.output(PER_SHAPE))
         medians = (f"{key} {ratios.latency(row, key):.3g}" for key in row["milliseconds"])
         print(f"{self.label} at {length}, ms: {', '.join(medians)}", file=sys.stderr)

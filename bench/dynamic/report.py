@@ -2,7 +2,8 @@
 
 import statistics
 
-from bench.curves import Factor
+from bench.curves import Factor, mean_factor
+from bench.dynamic.chase import seconds_to_match
 from bench.dynamic.measure import ONE, PER_SHAPE, UNTUNED, Job, Results, Settings
 from bench.engines import PEERS
 from bench.ratios import FASTER, latency, mean_ratio, ratio
@@ -66,12 +67,21 @@ def tuning_row(results: Results) -> list[str]:
     cells = [results.subject.title, f"{results.library[UNTUNED]['seconds']:.1f}"]
     cells += [f"{own['seconds']:.1f}", str(own["trials"])]
     cells.append(f"{sum(row[PER_SHAPE]['seconds'] for row in rows):.0f}")
-    if runs := [row["ansor"] for row in rows if "ansor" in row]:
-        matched = sum(run["ended"] == "latency" for run in runs)
-        seconds, sign = sum(run["seconds"] for run in runs), "" if matched == len(runs) else ">"
-        cells += [f"{sign} {seconds:.0f}".strip(), f"{matched} of {len(runs)}"]
-        cells.append(str(Factor(seconds / own["seconds"], sign)))
     return cells
+
+
+def ansor_table(operators: list[Results], library: str) -> str:
+    lines, factors = [], []
+    for results in operators:
+        each = [seconds_to_match(row, library) for row in results.by_length.values()]
+        total = Factor(sum(seconds.value for seconds in each), max(s.sign for s in each))
+        ours = results.library[library]["seconds"]
+        factors.append(Factor(total.value / ours, total.sign))
+        *parts, whole = (f"{s.sign} {s.value:.0f}".strip() for s in (*each, total))
+        lines.append([results.subject.title, f"{ours:.1f}", ", ".join(parts), whole, factors[-1]])
+    lines.append(["**Geometric mean**", "", "", "", mean_factor(factors)])
+    header = ["Operator", "One library, s", "Ansor at each length, s", "Ansor, s", "Ansor / ours"]
+    return table(header, [list(map(str, line)) for line in lines])
 
 
 def overhead_row(results: Results) -> list[str]:
@@ -89,13 +99,15 @@ def overhead_row(results: Results) -> list[str]:
 
 
 def markdown(everything: list[Results]) -> str:
-    own = ["Subject", "Compile, s", "Tune, s", "Trials", "Per shape, s"]
-    tuning = [*own, "Ansor, s", "Matched", "Ansor / tune"]
+    tuning = ["Subject", "Compile, s", "Tune, s", "Trials", "Per shape, s"]
     memory = ["Other lengths", "MiB before", "MiB after"]
     overhead = ["Subject", "Choice, us", "Greatest share", *memory]
     sections = {results.subject.title: length_table(results) for results in everything}
     sections["Speed"] = speed_table(everything)
     sections["Tuning time"] = table(tuning, [tuning_row(results) for results in everything])
+    if operators := [results for results in everything if not results.subject.model]:
+        sections["Ansor's time to match `tune`"] = ansor_table(operators, ONE)
+        sections["Ansor's time to match `compile`"] = ansor_table(operators, UNTUNED)
     sections["Choosing, and memory"] = table(overhead, [overhead_row(r) for r in everything])
     return "\n".join(f"### {title}\n\n{text}" for title, text in sections.items())
 

@@ -1,6 +1,6 @@
 """The paper's operators and models, each an ONNX file whose batch and length are free."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +28,12 @@ class Subject:
     @property
     def tolerance(self) -> float:
         return self.model.tolerance if self.model else 1e-4
+
+    def fixed(self, batch: int, length: int) -> "Subject":
+        """The same product at one shape."""
+        sizes = {BATCH: batch, LENGTH: length}
+        shapes = (tuple(sizes[n] if isinstance(n, str) else n for n in s) for s in self.operands)
+        return replace(self, name=f"{self.name}-{batch}x{length}", operands=tuple(shapes))
 
     def onnx(self, workspace: Workspace) -> Path:
         if self.model:
@@ -77,8 +83,7 @@ def make_inputs(subject: Subject, workspace: Workspace, batch: int, length: int)
     """Sentences have random tokens and no padding."""
     random = np.random.default_rng(length)
     if not subject.model:
-        sizes = {BATCH: batch, LENGTH: length}
-        shapes = [[sizes[n] if isinstance(n, str) else n for n in s] for s in subject.operands]
+        shapes = [list(map(int, shape)) for shape in subject.fixed(batch, length).operands]
         return {f"x{i}": random.standard_normal(s, np.float32) for i, s in enumerate(shapes)}
     with np.load(workspace.files(subject.model).inputs) as sample:
         inputs: Arrays = {name: np.zeros((batch, length), np.int64) for name in sample.files}

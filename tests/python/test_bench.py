@@ -18,6 +18,7 @@ sys.path.insert(0, str(ROOT))
 
 from bench import curves, strategies, transfer
 from bench.curves import Factor, KernelTimes, Point
+from bench.dynamic import chase
 
 # Task "a" is three quarters of the model. A schedule's name is its true relative time.
 NAMES = ("4", "2", "1.5", "1", "0.8", "0.5")
@@ -111,6 +112,17 @@ def test_an_ansor_that_was_cut_off_gives_a_lower_bound():
     assert factors == [Factor(8), Factor(20, ">")]
     assert str(curves.mean_factor(factors)) == f"> {math.sqrt(160):.2f}"
     assert (transfer.share(1.03, 1.04), transfer.share(1.03, 1.001)) == ("75%", "-")
+
+
+def test_ansor_matches_a_library_without_the_overhead_of_its_calls():
+    """Of the analytic library's 10 ms, 5 are its kernel's. So 11 ms allow a kernel of 6."""
+    curve = [Point(3, 1, 1.5), Point(7, 2, 1.19), Point(20, 3, 1.05)]
+    row = {
+        "milliseconds": {"analytic": [10] * 3, "slower": [11] * 3, "level": [10] * 3},
+        "ansor": {"searched_until": 30, "curve": curve, "analytic_ms": 5},
+    }
+    assert chase.seconds_to_match(row, "slower") == Factor(7)
+    assert chase.seconds_to_match(row, "level") == Factor(30, ">")
 
 
 def tool(name, model, *arguments):
