@@ -83,8 +83,8 @@ bool confirm_outputs(const Confirmation *confirmation, Runner *tuned, bool *agre
 bool confirm_race(const Confirmation *confirmation, Runner *tuned, double seconds, Verdict *verdict,
                   Error *error) {
     TimedPair pairs[MAX_PAIRS];
-    int count = 0;
-    Score score;
+    int count = 0, lead = 0; // by how many pairs the tuned model has been under the limit
+    double limit = runner_info(tuned)->dimensions.count ? RANGED_LIMIT : 1;
     Runner *untuned = confirmation->untuned;
     double end = clock_now() + seconds + runner_reload_seconds(untuned);
     do {
@@ -93,10 +93,10 @@ bool confirm_race(const Confirmation *confirmation, Runner *tuned, double second
             !time_block(confirmation, tuned, &pair->candidate, error) ||
             (!(count % 2) && !time_block(confirmation, untuned, &pair->reference, error)))
             return false;
-        score = match_score(pairs, count);
-    } while (count < FEWEST_PAIRS || (count < MAX_PAIRS && clock_now() < end &&
-                                      abs(2 * score.wins - count) < DECISIVE_LEAD));
-    double limit = runner_info(tuned)->dimensions.count ? RANGED_LIMIT : 1;
+        lead += pair->candidate < limit * pair->reference ? 1 : -1;
+    } while (count < FEWEST_PAIRS ||
+             (count < MAX_PAIRS && clock_now() < end && abs(lead) < DECISIVE_LEAD));
+    Score score = match_score(pairs, count);
     *verdict = (Verdict){score.reference, score.reference * score.ratio, score.ratio < limit};
     return true;
 }

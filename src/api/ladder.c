@@ -21,9 +21,11 @@ static Roofline measure_roofline(const Tuning *tuning) {
 
 static Goal goal_of(const Tuning *tuning) {
     Latency latency = tuning->options->latency;
-    return (Goal){
-        latency.share > 0 ? latency.share : latency.seconds / tuning->confirmation.seconds,
-        tuning->options->transfer == TRANSFER_ONLY ? (Roofline){0} : measure_roofline(tuning)};
+    bool has_limits =
+        tuning->options->transfer != TRANSFER_ONLY && search_heeds_limits(tuning->search);
+    return (Goal){latency.share > 0 ? latency.share
+                                    : latency.seconds / tuning->confirmation.seconds,
+                  has_limits ? measure_roofline(tuning) : (Roofline){0}};
 }
 
 static bool climb(Tuning *tuning, Measurer *measurer, Error *error) {

@@ -17,6 +17,7 @@ enum { SETTLED_EXTENT = 200 };
 
 #define NEGLIGIBLE 0.005 // of an inference
 #define PLAUSIBLE 1.25   // a uKernel is timed where the model puts it within this of the fastest
+#define CONTENDING 1.04  // or, once rates have settled, where its measurements put it within this
 #define WINNING 0.995
 
 // A survivor goes on while its median ratio to the best, after so many pairs, is under the limit.
@@ -44,6 +45,7 @@ typedef struct {
     double cycles[MAX_SAMPLES]; // the model's least; it stands for the time of the task's best
     UkernelList survivors;
     Trial *trials; // one for each
+    double building_seconds;
 } Rating;
 
 // Kernels may be run only at sizes that the whole model allows.
@@ -131,12 +133,25 @@ static void correct(const Rating *rating, Ukernel *survivor, int sample, double 
         survivor->times[i] *= error;
 }
 
+static bool follows_settled(const Rating *rating, int sample) {
+    return sample && rating->samples.at[sample - 1].extent >= SETTLED_EXTENT;
+}
+
+// A survivor that is expected to take more cycles at the sample is not timed there.
+static double entry_bar(const Rating *rating, int sample) {
+    if (!follows_settled(rating, sample))
+        return PLAUSIBLE * rating->cycles[sample];
+    double least = rating->cycles[sample];
+    for (int i = 0; i < rating->survivors.count; i++)
+        if (!rating->trials[i].outcome)
+            least = fmin(least, rating->survivors.at[i].times[sample]);
+    return CONTENDING * least;
+}
+
 static bool is_worth_timing(const Rating *rating, int sample) {
-    const Samples *samples = &rating->samples;
     double seconds = seconds_at(rating, sample);
     double calls = USUAL_CALLS * rating->survivors.count + 4 * USUAL_PAIRS;
-    bool has_settled = sample && samples->at[sample - 1].extent >= SETTLED_EXTENT;
-    return !(has_settled && seconds > LONG_SECONDS) &&
+    return !(follows_settled(rating, sample) && seconds > LONG_SECONDS) &&
            (!sample ||
             rating->measurer->now(rating->measurer) + calls * seconds < rating->deadline);
 }
@@ -144,10 +159,11 @@ static bool is_worth_timing(const Rating *rating, int sample) {
 static bool time_survivors(Rating *rating, Error *error) {
     for (int sample = 0; sample < rating->samples.count && is_worth_timing(rating, sample);
          sample = ++rating->timed) {
+        double bar = entry_bar(rating, sample);
         for (int i = 0; i < rating->survivors.count; i++) {
             Ukernel *survivor = &rating->survivors.at[i];
             Trial *trial = &rating->trials[i];
-            if (survivor->times[sample] > PLAUSIBLE * rating->cycles[sample])
+            if (survivor->times[sample] > bar)
                 continue;
             if (!screen(rating, trial, sample, error))
                 return false;
@@ -240,13 +256,20 @@ static Schedule combine(const Rating *rating) {
                         : rating->study->best;
 }
 
-static bool rate_task(Rating *rating, Error *error) {
+static bool build(Rating *rating, Trial *trials, int count, Error *error) {
     Measurer *measurer = rating->measurer;
+    double start = measurer->now(measurer);
+    bool is_well = measurer->build(measurer, trials, count, error);
+    rating->building_seconds += measurer->now(measurer) - start;
+    return is_well;
+}
+
+static bool rate_task(Rating *rating, Error *error) {
     int count = rating->survivors.count;
     rating->trials = arena_array(rating->arena, Trial, count);
     for (int i = 0; i < count; i++)
         rating->trials[i] = trial_of(rating, &rating->survivors.at[i].schedule);
-    if (!measurer->build(measurer, rating->trials, count, error) || !time_survivors(rating, error))
+    if (!build(rating, rating->trials, count, error) || !time_survivors(rating, error))
         return false;
 
     Trial *chosen = arena_new(rating->arena, Trial), *built = NULL;
@@ -262,7 +285,7 @@ static bool rate_task(Rating *rating, Error *error) {
     }
     if (trial_hash(&schedule) == trial_hash(&rating->study->best))
         return true;
-    if (!built && !measurer->build(measurer, built = chosen, 1, error))
+    if (!built && !build(rating, built = chosen, 1, error))
         return false;
     return built->twin || contest(rating, built, error);
 }
@@ -299,7 +322,11 @@ bool rates_measure(Queue *queue, const Graph *graph, Error *error) {
                          queue->measurer, (int)(study - queue->studies),
                          study,           deadline_of(queue, study)};
         find_survivors(&rating, graph, room);
+        double start = queue->measurer->now(queue->measurer);
         is_well = !has_news(&rating) || rate_task(&rating, error);
+        queue->counts.building_seconds += rating.building_seconds;
+        queue->counts.timing_seconds +=
+            queue->measurer->now(queue->measurer) - start - rating.building_seconds;
         arena_destroy(rating.arena);
     }
     return is_well;

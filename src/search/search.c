@@ -14,8 +14,9 @@ enum { GUIDED_ROUND = 4, LARGEST_ROUND = 64, SMALL_ROUND = 8, ROUNDS_PER_TASK = 
 #define LAST_SHARE 0.15     // of the budget; the rounds in it are the last
 #define NEAR_LIMIT 1.03 // a task this close to its limit has nothing to gain that timing can see
 #define PAST_LIMIT 0.9  // one this far under it shows that the machine was busy when it was probed
-#define HEAVY_SHARE                                                                                \
-    0.05 // of the model's time; in a heavier task even a limit's error is worth having
+
+// Of the model's time. In a heavier task even a limit's error is worth having.
+#define HEAVY_SHARE 0.05
 
 enum { FIRST_PLAYOFF = 512 }; // trials; a long search has one whenever their number has doubled
 #define PLAYOFF_SHARE 0.15    // of the time that the search took before it
@@ -134,6 +135,14 @@ static double playoff_reserve(const Search *search) {
         entered += playoff_admits(study) ? study->calls * study->seconds : 0;
     double seconds = measurer->seconds_left(measurer) * PLAYOFF_SHARE / (1 + PLAYOFF_SHARE);
     return entered > 0 && seconds > 0 ? fmin(seconds, LONGEST_PLAYOFF) * entered / all : 0;
+}
+
+// A task with run-time dimensions has its rates measured, and takes no turns.
+bool search_heeds_limits(const Search *search) {
+    bool has_fixed_task = false;
+    for (const Study *study = search->studies; study < search->studies + search->count; study++)
+        has_fixed_task |= !study->task->dimensions.count;
+    return has_fixed_task && !search->is_cold;
 }
 
 bool search_start(Search *search, Measurer *measurer, Goal goal, Error *error) {

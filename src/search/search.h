@@ -33,6 +33,9 @@ typedef struct {
     Roofline roofline; // no task can be faster than this allows
 } Goal;
 
+// Whether `search_run` has a use for a roofline, which takes over a second to measure.
+bool search_heeds_limits(const Search *search);
+
 // Times the best of each task. The measurer must last as long as the search is tried or run.
 bool search_start(Search *search, Measurer *measurer, Goal goal, Error *error);
 

@@ -8,7 +8,7 @@
 
 #include <string.h>
 
-enum { FEW_ROWS = 20 };
+enum { FEW_ROWS = 20, MANY_ROWS = 1000 };
 
 static int set_up(void **state) {
     *state = workshop_create_ranged(192, "rows", 512, &(Dimension){0});
@@ -20,11 +20,15 @@ static int tear_down(void **state) {
     return 0;
 }
 
-static int32_t sweep_at(const Workshop *shop, const Schedule *schedule, int64_t rows) {
+static Schedule ukernel_at(const Workshop *shop, const Schedule *schedule, int64_t rows) {
     Pool *pool = pool_create(shop->pool);
     int chosen = synthesis_choice(pool, shop->spaces[0], schedule, &rows);
     pool_destroy(pool);
-    return schedule_ukernel(schedule, chosen).stages[0][DECIDE_SWEEP];
+    return schedule_ukernel(schedule, chosen);
+}
+
+static int32_t sweep_at(const Workshop *shop, const Schedule *schedule, int64_t rows) {
+    return ukernel_at(shop, schedule, rows).stages[0][DECIDE_SWEEP];
 }
 
 // What the analytic model cannot know: few rows are best swept down, and more of them across.
@@ -59,6 +63,7 @@ static void measured_rates_are_stored_and_decide(void **state) {
     Standing standing = tune(shop, &script, 0, &stored);
     assert_in_range(standing.trials, 2, MOST_SURVIVORS + 1);
     assert_true(standing.training_seconds == 0);
+    assert_float_equal(standing.building_seconds + standing.timing_seconds, script.clock, 1e-6);
     assert_int_equal(sweep_at(shop, &stored, 5), 1);
     assert_int_equal(sweep_at(shop, &stored, 128), 0);
     assert_int_equal(script.checks, stored.other_count + 1);
@@ -67,6 +72,31 @@ static void measured_rates_are_stored_and_decide(void **state) {
     script = script_create(scripted_seconds, shop);
     assert_int_equal(tune(shop, &script, 0, &again).trials, 0);
     assert_memory_equal(&again, &stored, sizeof stored);
+}
+
+static int losers_calls[2]; // under MANY_ROWS, and from there on
+
+// All uKernels but the analytic schedule's take a fifth longer.
+static double with_losers(Script *script, int task, const Schedule *schedule) {
+    (void)task;
+    const Workshop *shop = script->context;
+    int64_t rows = script->sizes ? script->sizes[0] : shop->plan->graph->typical[0];
+    Schedule analytic = schedule_default(shop->spaces[0]);
+    Schedule ours = ukernel_at(shop, schedule, rows), best = ukernel_at(shop, &analytic, rows);
+    bool loses = memcmp(ours.stages, best.stages, sizeof best.stages) != 0;
+    losers_calls[rows >= MANY_ROWS] += loses;
+    return 1e-6 * (double)rows * (loses ? 1.2 : 1);
+}
+
+static void losers_are_not_timed_once_rates_have_settled(void **state) {
+    (void)state;
+    Workshop *shop = workshop_create_ranged(192, "rows", 4096, &(Dimension){0});
+    Script script = script_create(with_losers, shop);
+    Schedule stored;
+    tune(shop, &script, 0, &stored);
+    assert_true(losers_calls[0] > 0);
+    assert_int_equal(losers_calls[1], 0);
+    pool_destroy(shop->pool);
 }
 
 static Outcome is_wrong(const Trial *trial) {
@@ -98,6 +128,7 @@ static void budgets_are_kept(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(measured_rates_are_stored_and_decide, set_up, tear_down),
+        cmocka_unit_test(losers_are_not_timed_once_rates_have_settled),
         cmocka_unit_test_setup_teardown(a_combination_with_one_wrong_ukernel_is_not_kept, set_up,
                                         tear_down),
         cmocka_unit_test_setup_teardown(budgets_are_kept, set_up, tear_down),
