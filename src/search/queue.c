@@ -46,8 +46,11 @@ static int batch_size(const Queue *queue) {
     return (int)min_of(LARGEST_BATCH, (int64_t)TRIALS_PER_JOB * queue->measurer->jobs);
 }
 
+// A batch that is still being built at the deadline is lost whole, and the pace is only a guess. So
+// a batch is planned to take half of the time that is left, at most.
 int queue_room(const Queue *queue) {
-    return (int)min_of(queue_budget(queue), batch_size(queue));
+    int64_t safe = min_of((time_left(queue) + 1) / 2, batch_size(queue));
+    return (int)min_of(queue_budget(queue), safe);
 }
 
 typedef struct {

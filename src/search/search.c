@@ -15,6 +15,10 @@ enum { GUIDED_ROUND = 4, LARGEST_ROUND = 64, SMALL_ROUND = 8, ROUNDS_PER_TASK = 
 #define NEAR_LIMIT 1.03 // a task this close to its limit has nothing to gain that timing can see
 #define PAST_LIMIT 0.9  // one this far under it shows that the machine was busy when it was probed
 
+// Of the time, at most. Where building is slow, trials of heavy tasks are worth more than baselines
+// of light ones.
+#define BASELINE_SHARE 0.5
+
 // Of the model's time. In a heavier task even a limit's error is worth having.
 #define HEAVY_SHARE 0.05
 
@@ -149,6 +153,8 @@ bool search_start(Search *search, Measurer *measurer, Goal goal, Error *error) {
     search->queue.measurer = measurer;
     search->queue.goal = goal.latency;
     search->started = now(search);
+    double seconds = measurer->seconds_left(measurer);
+    search->queue.reserve = isfinite(seconds) ? (1 - BASELINE_SHARE) * fmax(seconds, 0) : 0;
     Arena *arena = arena_create();
     bool is_well = true;
     for (ProposalList due;

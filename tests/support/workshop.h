@@ -4,7 +4,7 @@
 #include "measure/measurer.h"
 #include "store/store.h"
 
-enum { MOST_LAYERS = 4 };
+enum { MOST_LAYERS = 24 };
 
 typedef struct {
     Pool *pool;

@@ -128,6 +128,48 @@ static void it_stops_at_the_deadline(void **state) {
     assert_true(run->script.clock > 0.8 * 6 && run->script.clock < 6.3);
 }
 
+static bool build_candidates_slowly(Measurer *measurer, Trial *trials, int count, Error *error) {
+    Script *script = (Script *)measurer;
+    script->build_seconds = trials->is_baseline ? 1 : 1.6;
+    return script_create(NULL, NULL).measurer.build(measurer, trials, count, error);
+}
+
+// After the baselines there seems to be time for 14 trials, whose building would take 22 s.
+static void a_slower_pace_than_expected_still_leaves_trials(void **state) {
+    Run *run = prepare(*state, 0);
+    run->script.deadline = 20;
+    run->script.measurer.build = build_candidates_slowly;
+    assert_true(finish(run)->standing.trials >= 6);
+}
+
+static double millisecond(Script *script, int task, const Schedule *schedule) {
+    (void)script, (void)task, (void)schedule;
+    return 1e-3;
+}
+
+// There is time to build every baseline, and then for nothing else.
+static void light_tasks_go_untimed_so_that_heavy_ones_get_trials(void **state) {
+    (void)state;
+    int64_t widths[MOST_LAYERS];
+    for (int i = 0; i < MOST_LAYERS; i++)
+        widths[i] = 16 * (int64_t)(i + 1);
+    Workshop *shop = workshop_create(widths, MOST_LAYERS);
+    Run *run = prepare(shop, 0);
+    run->setup.listener = NULL;
+    run->script.seconds = millisecond;
+    run->script.measurer.jobs = 1;
+    run->script.build_seconds = 1;
+    run->script.deadline = MOST_LAYERS + 1;
+    Search *search = search_open(shop->arena, &run->setup, &shop->error);
+    assert_true(search && search_start(search, &run->script.measurer, (Goal){0}, &shop->error) &&
+                search_run(search, &shop->error));
+    assert_int_equal(search_standing(search).timed, MOST_LAYERS / 2);
+    assert_true(search_standing(search).trials >= MOST_LAYERS / 3);
+    assert_true(search_study(search, MOST_LAYERS - 1)->seconds > 0);
+    assert_true(search_study(search, 0)->seconds == 0);
+    pool_destroy(shop->pool);
+}
+
 static void a_second_run_carries_on(void **state) {
     Workshop *shop = *state;
     Run *first = finish(prepare(shop, 32)), *second = finish(prepare(shop, 16));
@@ -232,6 +274,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(it_finds_what_the_analytic_model_misses),
         TEST(it_stops_at_the_deadline),
+        TEST(a_slower_pace_than_expected_still_leaves_trials),
+        TEST(light_tasks_go_untimed_so_that_heavy_ones_get_trials),
         TEST(a_second_run_carries_on),
         TEST(failures_are_recorded_and_never_chosen),
         TEST(another_compiler_checks_stored_winners_again),
