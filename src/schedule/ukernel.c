@@ -181,6 +181,13 @@ static bool are_alike(const Schedule *a, const Schedule *b) {
     return alike;
 }
 
+static bool sweep_alike(const Schedule *a, const Schedule *b) {
+    bool alike = true;
+    for (int stage = 0; stage < MAX_STAGES; stage++)
+        alike &= a->stages[stage][DECIDE_SWEEP] == b->stages[stage][DECIDE_SWEEP];
+    return alike;
+}
+
 // The strongest claim, or -1 if none is left.
 static int strongest(const Claim *claims, int count, const Samples *wanted) {
     int best = -1;
@@ -195,10 +202,13 @@ static int strongest(const Claim *claims, int count, const Samples *wanted) {
     return best;
 }
 
-// Once it is taken, timing its like teaches less, and so does timing others at its samples.
+// Once it is taken, timing its like teaches less, and so does timing others at its samples. Which
+// loop order is faster depends much on the machine, so neither may crowd out the other.
 static Ukernel take(const UkernelList *found, int taken, Claim *claims, Samples *wanted) {
-    for (int i = 0; i < found->count; i++)
-        claims[i].novelty /= are_alike(&found->at[i].schedule, &found->at[taken].schedule) ? 2 : 1;
+    for (int i = 0; i < found->count; i++) {
+        const Schedule *a = &found->at[i].schedule, *b = &found->at[taken].schedule;
+        claims[i].novelty *= are_alike(a, b) ? 0.5 : sweep_alike(a, b) ? 0.7 : 1;
+    }
     for (int sample = 0; sample < wanted->count; sample++)
         wanted->at[sample].weight *= claims[taken].closeness[sample] > 0 ? 0.8 : 1;
     claims[taken].novelty = 0;

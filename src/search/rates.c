@@ -11,9 +11,10 @@
 #include <stdio.h>
 #include <string.h>
 
-// A rate hardly changes once there are so many rows, so a long call at more would teach nothing.
+// Once there are so many rows a rate changes only as blocks outgrow the caches, so a long call at
+// more would teach little.
 enum { SETTLED_EXTENT = 200 };
-#define LONG_SECONDS 0.02
+#define LONG_SECONDS 0.1
 
 #define NEGLIGIBLE 0.005 // of an inference
 #define PLAUSIBLE 1.25   // a uKernel is timed where the model puts it within this of the fastest
@@ -149,28 +150,37 @@ static double entry_bar(const Rating *rating, int sample) {
 }
 
 static bool is_worth_timing(const Rating *rating, int sample) {
-    double seconds = seconds_at(rating, sample);
-    double calls = USUAL_CALLS * rating->survivors.count + 4 * USUAL_PAIRS;
+    double seconds = seconds_at(rating, sample), bar = entry_bar(rating, sample);
+    double calls = 4 * USUAL_PAIRS;
+    list_each (survivor, rating->survivors)
+        calls += survivor->times[sample] <= bar ? USUAL_CALLS : 0;
     return !(follows_settled(rating, sample) && seconds > LONG_SECONDS) &&
            (!sample ||
             rating->measurer->now(rating->measurer) + calls * seconds < rating->deadline);
 }
 
+// The first that passes the bar and has not been timed, or -1. A favourite that disappoints lets
+// others pass, which would otherwise take its place untested.
+static int next_entrant(const Rating *rating, int sample, const bool *is_timed) {
+    double bar = entry_bar(rating, sample);
+    for (int i = 0; i < rating->survivors.count; i++)
+        if (!is_timed[i] && rating->survivors.at[i].times[sample] <= bar)
+            return i;
+    return -1;
+}
+
 static bool time_survivors(Rating *rating, Error *error) {
     for (int sample = 0; sample < rating->samples.count && is_worth_timing(rating, sample);
          sample = ++rating->timed) {
-        double bar = entry_bar(rating, sample);
-        for (int i = 0; i < rating->survivors.count; i++) {
-            Ukernel *survivor = &rating->survivors.at[i];
+        bool *is_timed = arena_array(rating->arena, bool, rating->survivors.count);
+        for (int i; (i = next_entrant(rating, sample, is_timed)) >= 0; is_timed[i] = true) {
             Trial *trial = &rating->trials[i];
-            if (survivor->times[sample] > bar)
-                continue;
             if (!screen(rating, trial, sample, error))
                 return false;
             if (trial->ratio == 0)
                 continue;
             note_ratio(trial, &rating->samples.at[sample]);
-            correct(rating, survivor, sample, trial->ratio);
+            correct(rating, &rating->survivors.at[i], sample, trial->ratio);
         }
     }
     return true;

@@ -99,6 +99,43 @@ static void losers_are_not_timed_once_rates_have_settled(void **state) {
     pool_destroy(shop->pool);
 }
 
+static void both_loop_orders_survive(void **state) {
+    (void)state;
+    for (int64_t width = 384; width <= 3072; width *= 2) {
+        Workshop *shop = workshop_create_ranged(width, "rows", 2048, &(Dimension){0});
+        Samples samples = samples_choose(shop->spaces[0]);
+        UkernelList survivors = ukernel_survivors(shop->arena, shop->spaces[0], &samples);
+        int downwards = 0;
+        list_each (survivor, survivors)
+            downwards += survivor->schedule.stages[0][DECIDE_SWEEP];
+        assert_in_range(downwards, 1, survivors.count - 1);
+        pool_destroy(shop->pool);
+    }
+}
+
+enum { MOST_ROWS = 1024 };
+
+// The same rivals take a tenth less, except at the most rows, where a call takes 50 ms.
+static double with_false_hopes(Script *script, int task, const Schedule *schedule) {
+    const Workshop *shop = script->context;
+    int64_t rows = script->sizes ? script->sizes[0] : shop->plan->graph->typical[0];
+    bool is_rival = with_losers(script, task, schedule) > 1.1e-6 * (double)rows;
+    return 0.05 * (double)rows / MOST_ROWS * (!is_rival ? 1 : rows < MOST_ROWS ? 0.9 : 1.3);
+}
+
+static void an_early_lead_is_tested_at_larger_sizes(void **state) {
+    (void)state;
+    Workshop *shop = workshop_create_ranged(192, "rows", MOST_ROWS, &(Dimension){0});
+    Script script = script_create(with_false_hopes, shop);
+    Schedule stored;
+    tune(shop, &script, 0, &stored);
+    script.sizes = (int64_t[]){MOST_ROWS / 10};
+    assert_true(with_false_hopes(&script, 0, &stored) < 0.95 * 0.005);
+    script.sizes = (int64_t[]){MOST_ROWS};
+    assert_float_equal(with_false_hopes(&script, 0, &stored), 0.05, 1e-6);
+    pool_destroy(shop->pool);
+}
+
 static Outcome is_wrong(const Trial *trial) {
     return trial->sizes && trial->sizes[0] < FEW_ROWS ? OUTCOME_WRONG : OUTCOME_NONE;
 }
@@ -129,6 +166,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(measured_rates_are_stored_and_decide, set_up, tear_down),
         cmocka_unit_test(losers_are_not_timed_once_rates_have_settled),
+        cmocka_unit_test(both_loop_orders_survive),
+        cmocka_unit_test(an_early_lead_is_tested_at_larger_sizes),
         cmocka_unit_test_setup_teardown(a_combination_with_one_wrong_ukernel_is_not_kept, set_up,
                                         tear_down),
         cmocka_unit_test_setup_teardown(budgets_are_kept, set_up, tear_down),
