@@ -13,20 +13,16 @@ from ctypes import byref, c_int64, c_void_p
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from ._arrays import Array, OutputMemory, Shape, address, dense
 from ._library import Error, Options, Report, StrPath, check, encode, library, read_report
 from ._settings import Dims, Shapes, import_settings
 
-Array = NDArray[Any]
-Shape = tuple[int, ...]
 Form = tuple[Shape, np.dtype[Any]]
 T = TypeVar("T")
 
-_ALIGNMENT = 64
-_LARGE = 4096  # bytes from which aligning an output is worth its cost
 _ONNX_TYPES = {"float32": "float", "float64": "double"}
-_Bytes = ctypes.c_char * 0
 
 
 class NodeArg(NamedTuple):
@@ -47,27 +43,6 @@ def _dtype(name: str) -> np.dtype[Any]:
         return np.dtype(name)
     except TypeError:
         raise Error(f"NumPy has no {name} until the package ml_dtypes is imported") from None
-
-
-def _dense(value: ArrayLike) -> Array:
-    array = np.asarray(value, order="C")
-    if array.flags.aligned and array.dtype.isnative:
-        return array
-    return array.astype(array.dtype.newbyteorder("="))
-
-
-def _address(array: Any) -> int:
-    try:
-        return ctypes.addressof(_Bytes.from_buffer(array))  # a third of the cost of array.ctypes
-    except (TypeError, ValueError):  # read-only, or of a type that a buffer cannot describe
-        return int(array.ctypes.data)
-
-
-def _allocate(shape: Shape, dtype: np.dtype[Any], size: int) -> Array:
-    if size < _LARGE:
-        return np.empty(shape, dtype)
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, memory.data, -_address(memory) % _ALIGNMENT)
 
 
 def _is_fixed(port: Report) -> bool:
@@ -139,6 +114,7 @@ class InferenceSession:
         self._output_numbers = {port.name: i for i, port in enumerate(self._outputs)}
         self._input_buffers = (c_void_p * len(self._inputs))()
         self._output_buffers = (c_void_p * len(self._outputs))()
+        self._output_memory = [OutputMemory() for _ in self._outputs]
 
         # Arrays of these forms can go straight to the build that is in use.
         self._ready_for: list[Form] | None = None
@@ -158,7 +134,7 @@ class InferenceSession:
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, ArrayLike]
     ) -> list[Array]:
         """Returns the named outputs, or all of them in order, as new arrays."""
-        arrays = [_dense(value) for value in self._in_order(input_feed)]
+        arrays = [dense(value) for value in self._in_order(input_feed)]
         with self._lock:
             self._check_open()
             outputs = self._run(arrays)
@@ -183,6 +159,7 @@ class InferenceSession:
         with self._lock:
             self._finalizer()
             self._handle = c_void_p()
+            self._output_memory.clear()
 
     def __enter__(self) -> InferenceSession:
         return self
@@ -228,7 +205,7 @@ class InferenceSession:
         self._tables = None
         for name, array in zip(self._input_names, arrays, strict=True):
             shape = (c_int64 * array.ndim)(*array.shape)
-            described = encode(name), array.dtype.name.encode(), array.ndim, shape, _address(array)
+            described = encode(name), array.dtype.name.encode(), array.ndim, shape, address(array)
             check(self._library.kintune_session_set_input(self._handle, *described), ValueError)
         self._compile()
 
@@ -274,8 +251,9 @@ class InferenceSession:
         inputs = None
         if self._suit(arrays):
             inputs = self._input_buffers
-            inputs[:] = [_address(array) for array in arrays]
-        outputs = [_allocate(*form) for form in self._output_forms]
-        self._output_buffers[:] = [_address(array) for array in outputs]
+            inputs[:] = [address(array) for array in arrays]
+        places = zip(self._output_memory, self._output_forms, strict=True)
+        outputs = [memory.allocate(*form) for memory, form in places]
+        self._output_buffers[:] = [address(array) for array in outputs]
         check(self._library.kintune_session_run(self._handle, inputs, self._output_buffers))
         return outputs

@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -116,6 +117,41 @@ def test_scalars_constants_and_inputs_that_are_outputs(package, tmp_path):
     for s in (7, -2):
         t, size, x = session.run(["t", "size", "x"], {"x": floats(4), "s": np.int64(s)})
         assert (t.shape, t, size.tolist(), x.tolist()) == ((), -s, [4], floats(4).tolist())
+
+
+@pytest.fixture
+def wide(package, tmp_path):
+    """Spreads each input over a row of 1 MiB. NumPy's memory is traced meanwhile."""
+    nodes = [helper.make_node("Expand", ["x", "row"], ["y"])]
+    ports = [("x", FLOAT, ["rows", 1])], [("y", FLOAT, ["rows", 1 << 18])]
+    model = models.save(tmp_path / "m.onnx", nodes, *ports, {"row": np.array([1, 1 << 18])})
+    session = package.InferenceSession(model, dims={"rows": (1, 100)})
+    tracemalloc.start()
+    yield SimpleNamespace(
+        run=lambda rows, x: session.run(None, {"x": np.full((rows, 1), x, np.float32)})[0],
+        mebibytes=lambda: tracemalloc.get_traced_memory()[0] >> 20,
+        close=session.close,
+    )
+    tracemalloc.stop()
+
+
+@pytest.mark.parametrize("view", [np.asarray, lambda y: y[3:].T[::9], lambda y: y[1].data])
+def test_a_huge_output_is_left_alone_while_any_view_of_it_lives(wide, view):
+    kept = view(wide.run(32, 1))
+    for x in (2, 3):
+        assert (wide.run(32, x) == x).all()
+    wide.close()
+    assert (np.asarray(kept) == 1).all()
+
+
+def test_a_dropped_huge_output_is_used_again_if_it_suits(wide):
+    wide.run(40, 1)
+    for rows, held in [(33, 40), (40, 40), (70, 70), (35, 70), (34, 34)]:
+        y = wide.run(rows, rows)
+        assert (y.shape[0], y.min(), y.max(), wide.mebibytes()) == (rows, rows, rows, held)
+        del y
+    wide.close()
+    assert wide.mebibytes() == 0
 
 
 def test_threads_may_share_a_session_or_have_their_own(package, built):
