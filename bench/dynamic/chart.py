@@ -28,7 +28,7 @@ def draw(everything: list[Results], batch: int, path: Path) -> None:
             speeds = [batch * n / milliseconds(results, n, engine) for n in lengths]
             axes.plot(lengths, speeds, style, color=colour, markersize=4, label=TITLES[engine])
         axes.set(title=results.subject.title, xticks=lengths, ylim=(0, None))
-        axes.tick_params(labelsize=8)
+        axes.tick_params(labelsize=6.5)  # lengths 119 and 128 lie close
         axes.spines[["top", "right"]].set_visible(False)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=len(STYLES))
     figure.supxlabel(f"Length, at batch {batch}", fontsize=10)
