@@ -1,6 +1,7 @@
 // The steps of tuning that measure kernels, from the cheapest to the costliest.
 #include "api/tuning.h"
 #include "measure/rig.h"
+#include "package/cache.h"
 #include "package/probes.h"
 
 // Without it the search only spends its time a little worse, so a failure is no error.
@@ -35,14 +36,16 @@ static bool climb(Tuning *tuning, Measurer *measurer, Error *error) {
            search_settle(tuning->search, error);
 }
 
-bool tuning_climb(Tuning *tuning, double deadline, Error *error) {
+bool tuning_climb(Tuning *tuning, Cutoff cutoff, Error *error) {
     const Compilation *work = &tuning->work;
     RigSetup setup = {.pool = work->pool,
                       .plan = work->plan,
                       .spaces = work->spaces,
                       .crew = work->crew,
-                      .cutoff = {deadline, &tuning->options->is_interrupted}};
-    if (cutoff_seconds_left(setup.cutoff) <= 0)
+                      .cutoff = cutoff,
+                      .analytic = tuning->cache ? cache_first_kernels(tuning->cache)
+                                                : (Precompiled){.objects = {0}}};
+    if (cutoff_seconds_left(cutoff) <= 0)
         return true;
     Arena *arena = arena_create();
     bool has_run = climb(tuning, rig_create(arena, &setup), error);

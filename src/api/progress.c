@@ -39,6 +39,7 @@ void tuning_hear(void *context, const SearchEvent *event) {
     Tuning *tuning = context;
     const Trial *trial = event->trial;
     history_add(tuning->history, tuning_seconds(tuning), event);
+    tuning_reserve_for(tuning, trial->task);
     if (outcome_is_failure(trial->outcome))
         note_failure(tuning, trial);
     if (trial->is_baseline) {

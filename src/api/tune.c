@@ -5,12 +5,12 @@
 #include "api/result.h"
 #include "api/tuning.h"
 #include "base/file.h"
+#include "package/cache.h"
 
 #include <math.h>
 
 #define DEFAULT_SECONDS 60.0
 #define TRANSFER_SECONDS 28.0 // for --transfer only, which promises 30
-#define BUILD_MARGIN 1.3      // tuned kernels tend to be longer
 
 static double budget_of(const kintune_options *options) {
     if (options->seconds > 0)
@@ -51,6 +51,7 @@ static bool prepare(Tuning *tuning, Error *error) {
 
 static bool build(Tuning *tuning, Version *version, Error *error) {
     Blueprint blueprint = compilation_blueprint(&tuning->work, version->schedules);
+    blueprint.cache = tuning->cache;
     return (version->draft = draft_build(&blueprint, tuning->folder, error)) &&
            (version->runner =
                 runner_create(tuning->work.crew, &blueprint, draft_folder(version->draft),
@@ -65,23 +66,25 @@ static bool build_and_search(Tuning *tuning, Error *error) {
     history_begin(tuning->history, tuning_seconds(tuning), STEP_UNTUNED);
     tuning_show(tuning, "building the untuned model");
     double start = clock_now();
-    if (!build(tuning, &tuning->untuned, error))
+    if ((!target_is_gpu(&work->target) && !(tuning->cache = cache_create(tuning->arena, error))) ||
+        !build(tuning, &tuning->untuned, error))
         return false;
     double build_seconds = clock_now() - start;
+    tuning_open_reserve(tuning, build_seconds);
     if (!confirm_start(tuning->untuned.runner, &tuning->confirmation, error))
         return false;
 
-    double deadline = tuning->started + tuning->budget - BUILD_MARGIN * build_seconds -
-                      runner_reload_seconds(tuning->untuned.runner) -
-                      confirm_seconds(&tuning->confirmation, tuning->budget) -
-                      tuning_report_seconds(tuning);
+    double deadline =
+        tuning->started + tuning->budget - runner_reload_seconds(tuning->untuned.runner) -
+        confirm_seconds(&tuning->confirmation, tuning->budget) - tuning_report_seconds(tuning);
+    Cutoff cutoff = {deadline, &tuning->options->is_interrupted, &tuning->reserve.seconds};
     history_begin(tuning->history, tuning_seconds(tuning), STEP_SEARCH);
     start = clock_now();
-    if (!tuning_climb(tuning, deadline, error))
+    if (!tuning_climb(tuning, cutoff, error))
         return false;
     tuning->search_seconds = clock_now() - start;
     if (!search_standing(tuning->search).trials && search_ending(tuning->search) == END_BUDGET &&
-        deadline - clock_now() < build_seconds && !options_are_interrupted(tuning->options))
+        cutoff_seconds_left(cutoff) < build_seconds && !options_are_interrupted(tuning->options))
         options_note(tuning->options,
                      "there was no time for a trial, since one build of this model takes %.2g s; "
                      "give more with --time",

@@ -14,6 +14,12 @@ typedef struct {
 } Version;
 
 typedef struct {
+    double build_seconds;   // of the untuned model
+    bool *is_changed;       // for each task: whether it has had another schedule than that build's
+    _Atomic double seconds; // for the tuned build
+} Reserve;
+
+typedef struct {
     Compilation work;
     const kintune_options *options;
     const char *folder;
@@ -29,6 +35,8 @@ typedef struct {
     double search_seconds;
 
     Version untuned, tuned;
+    BuildCache *cache; // NULL for a GPU
+    Reserve reserve;
     Confirmation confirmation;
     Verdict verdict;
 } Tuning;
@@ -38,7 +46,11 @@ static inline double tuning_seconds(const Tuning *tuning) {
 }
 
 // ladder.c: every step that measures kernels. The untuned model has been built and timed.
-bool tuning_climb(Tuning *tuning, double deadline, Error *error);
+bool tuning_climb(Tuning *tuning, Cutoff cutoff, Error *error);
+
+// reserve.c: keeps `reserve.seconds` up to date.
+void tuning_open_reserve(Tuning *tuning, double build_seconds);
+void tuning_reserve_for(Tuning *tuning, int task); // whose best may have changed
 
 // transfer.c: the step that tries other models' schedules. Open it once the search is open.
 bool tuning_open_transfer(Tuning *tuning, Error *error);

@@ -178,3 +178,8 @@ void emit_kernel(Text *text, const Kernel *kernel, const char *name) {
         (phase->grid ? emit_for_gpu : emit_for_cpu)(text, kernel, phase, numbered);
     }
 }
+
+void emit_alias(Text *text, const char *name, const char *kernel_name, int phase) {
+    text_format(text, "\nKtPhase %s_%d;\n", kernel_name, phase);
+    text_format(text, "void %s_0(const KtCall *call) { %s_%d(call); }\n", name, kernel_name, phase);
+}

@@ -16,5 +16,8 @@ extern const char *const emit_flags[]; // ends with NULL
 // For a GPU, each launches a function of the same name on the device, which the text also defines.
 void emit_kernel(Text *text, const Kernel *kernel, const char *name);
 
+// Defines `name`_0, which runs that phase of a kernel in another file. Only for a CPU.
+void emit_alias(Text *text, const char *name, const char *kernel_name, int phase);
+
 // The last lines of a file for a GPU: what its driver loads. See measure/images.h.
 void emit_image(Text *text, const char *bytes, size_t size);

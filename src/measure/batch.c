@@ -86,6 +86,45 @@ static Library *stock_add(Stock *stock, const Casting *casting) {
     return &shelved->library;
 }
 
+static void stock_register(Stock *stock, const Routine *routine) {
+    map_insert(&stock->routines, &routine->hash, sizeof routine->hash,
+               arena_copy(stock->arena, routine, sizeof *routine));
+}
+
+// Its function is `name`_0.
+static const char *stock_name(Arena *arena, Stock *stock, const char *stem, Routine *routine) {
+    const char *name = arena_format(arena, "%s%d", stem, stock->functions++);
+    snprintf(routine->symbol, sizeof routine->symbol, "%s_0", name);
+    return name;
+}
+
+// Each phase gets a visible function that jumps to it.
+void stock_adopt(Stock *stock, const Precompiled *precompiled, const Candidate *candidates,
+                 const Forge *forge, Cutoff cutoff) {
+    Arena *arena = arena_create();
+    List(Routine) routines = {0};
+    Text source = {.arena = arena};
+    emit_prelude(&source, forge->isa);
+    for (int task = 0; task < precompiled->symbols.count; task++) {
+        for (int i = 0; i < candidates[task].kernel->phases.count; i++) {
+            Routine routine = candidates[task].routines[i];
+            emit_alias(&source, stock_name(arena, stock, "precompiled", &routine),
+                       precompiled->symbols.at[task], i);
+            list_push(arena, &routines, routine);
+        }
+    }
+    Casting casting = {text_string(&source), SECONDS_PER_PHASE, precompiled->objects};
+    Error ignored;
+    if (forge_cast(arena, forge, &casting, 1, cutoff, &ignored) && !casting.failure) {
+        Library *library = stock_add(stock, &casting);
+        list_each (routine, routines) {
+            routine->library = library;
+            stock_register(stock, routine);
+        }
+    }
+    arena_destroy(arena);
+}
+
 static void stock_trim(Stock *stock) {
     int kept = 0;
     list_each (each, stock->shelved) {
@@ -145,10 +184,9 @@ void batch_add(Batch *batch, Candidate *candidate, const char *stem) {
             *routine = *known;
         if (routine->library || piece_for(batch, routine))
             continue;
-        const char *name = arena_format(batch->arena, "%s%d", stem, batch->stock->functions++);
-        Piece *piece = arena_new(batch->arena, Piece);
-        *piece = (Piece){*routine, source_of(batch->arena, candidate->kernel, i, name)};
-        snprintf(piece->routine.symbol, sizeof piece->routine.symbol, "%s_0", name);
+        Piece *piece = arena_copy(batch->arena, &(Piece){*routine}, sizeof *piece);
+        const char *name = stock_name(batch->arena, batch->stock, stem, &piece->routine);
+        piece->source = source_of(batch->arena, candidate->kernel, i, name);
         list_push(batch->arena, &batch->pieces, piece);
         map_insert(&batch->pieces_by_hash, &routine->hash, sizeof routine->hash, piece);
     }
@@ -210,8 +248,7 @@ static void settle(const Batch *batch, const Unit *unit, const Casting *casting,
         Piece *piece = *each;
         if (library) {
             piece->routine.library = library;
-            map_insert(&stock->routines, &piece->routine.hash, sizeof piece->routine.hash,
-                       arena_copy(stock->arena, &piece->routine, sizeof piece->routine));
+            stock_register(stock, &piece->routine);
         } else if (unit->pieces.count == 1) {
             piece->failure = casting->failure;
         } else {

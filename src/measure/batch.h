@@ -33,6 +33,17 @@ typedef struct Stock Stock;
 
 Stock *stock_create(Arena *arena);
 
+// The kernels that a build of the whole model has compiled, whose symbols are hidden.
+typedef struct {
+    Words objects;
+    Words symbols; // the name that emit_kernel was given, for each task
+} Precompiled;
+
+// Stocks their phases with one run of the linker. `candidates` are the same kernels. If that fails,
+// they are just built when they are needed.
+void stock_adopt(Stock *stock, const Precompiled *precompiled, const Candidate *candidates,
+                 const Forge *forge, Cutoff cutoff);
+
 typedef struct Batch Batch;
 
 Batch *batch_create(Arena *arena, Stock *stock);

@@ -180,23 +180,52 @@ static void rig_promote(Measurer *measurer, Trial *trial) {
     rig->spent[trial - rig->trials] = beaten ? beaten->pool : NULL;
 }
 
+// The kernels of the analytic schedules, which are needed while the rig is set up.
+typedef struct {
+    const RigSetup *setup;
+    Pool **pools;
+    Candidate *candidates;
+} Analytic;
+
+static void lower_analytic(void *context, int task) {
+    const Analytic *analytic = context;
+    const Space *space = analytic->setup->spaces[task];
+    Pool *pool = analytic->pools[task] = pool_create(analytic->setup->pool);
+    Schedule schedule = schedule_default(space);
+    analytic->candidates[task] =
+        candidate_create(pool->arena, kernel_lower(pool, space, &schedule));
+}
+
 // What an inference reads of its weights. A task reads no more floats than it computes or copies,
 // which leaves out most of a table of embeddings. A few times L3 is as cold as any more.
-static size_t hot_weight_bytes(const RigSetup *setup) {
+static size_t hot_weight_bytes(const RigSetup *setup, const Candidate *analytic) {
     double total = 0;
     for (int i = 0; i < setup->plan->tasks.count; i++) {
-        Pool *pool = pool_create(setup->pool);
-        Schedule schedule = schedule_default(setup->spaces[i]);
-        const Kernel *kernel = kernel_lower(pool, setup->spaces[i], &schedule);
+        const Kernel *kernel = analytic[i].kernel;
         double bytes = 0;
         list_each (argument, kernel->arguments)
             bytes += layout_is_weight(argument) ? (double)tensor_bytes(argument->tensor) : 0;
         double most = 4 * kernel->task->flops + (double)tensor_bytes(kernel->task->output);
         total += setup->plan->tasks.at[i].count * fmin(bytes, most);
-        pool_destroy(pool);
     }
     total = fmin(total, fmin(4 * (double)setup->crew->target.l3_bytes, 512 << 20));
     return (size_t)round_up((int64_t)total + 1, 4096);
+}
+
+// Stocks them if they are compiled already, and returns the model's hot_weight_bytes.
+static size_t take_in_analytic(const Rig *rig) {
+    const RigSetup *setup = &rig->setup;
+    int count = setup->plan->tasks.count;
+    Analytic analytic = {setup, arena_array(rig->arena, Pool *, count),
+                         arena_array(rig->arena, Candidate, count)};
+    parallel_for(count, lower_analytic, &analytic);
+    if (setup->analytic.objects.count)
+        stock_adopt(rig->stock, &setup->analytic, analytic.candidates, &setup->crew->forge,
+                    setup->cutoff);
+    size_t weight_bytes = hot_weight_bytes(setup, analytic.candidates);
+    for (int i = 0; i < count; i++)
+        pool_destroy(analytic.pools[i]);
+    return weight_bytes;
 }
 
 // Room for two kernels that each keep a few forms of the largest task's tensors.
@@ -249,7 +278,7 @@ Measurer *rig_create(Arena *arena, const RigSetup *setup) {
     }
     arena_defer(arena, release, rig);
 
-    size_t weight_bytes = hot_weight_bytes(setup), limit = memory_limit(setup->plan);
+    size_t weight_bytes = take_in_analytic(rig), limit = memory_limit(setup->plan);
     Measurer *first = NULL, **last = &first;
     list_each (worker, setup->crew->workers) {
         worker_equip(*worker, weight_bytes, limit, setup->cutoff);

@@ -1,7 +1,7 @@
 // The real measurer: a crew builds each batch, and then times it on all its devices at once.
 #pragma once
 
-#include "measure/crew/crew.h"
+#include "measure/batch.h"
 #include "measure/measurer.h"
 #include "passes/plan.h"
 
@@ -11,6 +11,7 @@ typedef struct {
     Space *const *spaces; // one for each task of the plan
     const Crew *crew;
     Cutoff cutoff;
+    Precompiled analytic; // the kernels of the analytic schedules; may be empty
 } RigSetup;
 
 // It has the crew's workers until the arena goes.

@@ -1,7 +1,9 @@
 #include "package/build.h"
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "measure/toolchain.h"
+#include "package/cache.h"
 #include "package/manifest.h"
 
 #include <pthread.h>
@@ -28,10 +30,12 @@ static bool write_sources(const Builder *builder, Error *error) {
 
 static Build object_build(const Builder *builder, const Source *source, const char *objects) {
     Arena *arena = builder->arena;
+    const BuildCache *cache = builder->assembly->blueprint->cache;
     Build build = {
         .kind = BUILD_OBJECT,
         .flags = source_flags(arena, builder->assembly, source->kind),
-        .output = arena_format(arena, "%s/%s.o", objects, path_name(source->path)),
+        .output = cache ? cache_object(cache, source)
+                        : arena_format(arena, "%s/%s.o", objects, path_name(source->path)),
         .device = source->kind == SOURCE_KERNELS ? builder->assembly->blueprint->target->isa : NULL,
     };
     if (builder->is_standalone)
@@ -41,19 +45,23 @@ static Build object_build(const Builder *builder, const Source *source, const ch
     return build;
 }
 
-// Does what the folder's Makefile does.
-static bool build_library(const Builder *builder, Error *error) {
+// Does what the folder's Makefile does. `seconds` receives what each source took to compile.
+static bool build_library(const Builder *builder, double *seconds, Error *error) {
     Arena *arena = builder->arena;
     const char *objects = path_join(arena, builder->folder, "objects");
     const char *library = arena_format(arena, "lib%s.so", builder->assembly->blueprint->name);
     Build link = {.kind = BUILD_LIBRARY, .output = path_join(arena, builder->folder, library)};
     List(Build) builds = {0};
+    List(const Source *) compiled = {0};
     list_each (source, builder->sources) {
         if (source->kind == SOURCE_INCLUDED || source->kind == SOURCE_MAKEFILE)
             continue;
         Build build = object_build(builder, source, objects);
-        list_push(arena, &builds, build);
         list_push(arena, &link.inputs, build.output);
+        if (file_exists(build.output)) // in the cache
+            continue;
+        list_push(arena, &builds, build);
+        list_push(arena, &compiled, source);
     }
     list_push(arena, &link.flags, arena_format(arena, "-Wl,-soname,%s", library));
     words_add_all(arena, &link.inputs, (const char *const[]){"-lm", "-pthread", NULL});
@@ -63,6 +71,8 @@ static bool build_library(const Builder *builder, Error *error) {
                     toolchain_build(arena, builder->toolchain, builds.at, builds.count, error) &&
                     toolchain_build(arena, builder->toolchain, &link, 1, error);
     folder_remove(objects);
+    for (int i = 0; i < builds.count; i++)
+        seconds[compiled.at[i] - builder->sources.at] = builds.at[i].seconds;
     return is_built;
 }
 
@@ -71,11 +81,14 @@ typedef struct {
     const char *path;
     bool is_written;
     Error error;
+    double seconds;
 } WeightWriter;
 
 static void *write_weights(void *argument) {
     WeightWriter *writer = argument;
+    double start = clock_of_thread();
     writer->is_written = assembly_write_weights(writer->assembly, writer->path, &writer->error);
+    writer->seconds = clock_of_thread() - start;
     return NULL;
 }
 
@@ -88,15 +101,19 @@ static bool build_binaries(const Builder *builder, Error *error) {
     };
     pthread_t thread;
     bool has_thread = pthread_create(&thread, NULL, write_weights, &writer) == 0;
-    bool is_built = build_library(builder, error);
+    double *seconds = arena_array(builder->arena, double, builder->sources.count);
+    bool is_built = build_library(builder, seconds, error);
     if (has_thread)
         pthread_join(thread, NULL);
     else
         write_weights(&writer);
 
-    const atomic_bool *is_cancelled = builder->assembly->blueprint->is_cancelled;
-    if (is_cancelled && atomic_load(is_cancelled))
+    const Blueprint *blueprint = builder->assembly->blueprint;
+    if (blueprint->is_cancelled && atomic_load(blueprint->is_cancelled))
         return fail(error, "interrupted");
+    if (is_built && blueprint->cache)
+        cache_note_build(blueprint->cache, builder->assembly, &builder->sources, seconds,
+                         writer.seconds);
     return is_built && (writer.is_written || fail(error, "%s", writer.error.message));
 }
 

@@ -14,6 +14,8 @@
 
 #include <stdatomic.h>
 
+typedef struct BuildCache BuildCache; // cache.h
+
 // All that decides the contents of an output folder.
 typedef struct {
     const Plan *plan;
@@ -25,6 +27,7 @@ typedef struct {
     const char *compiler;      // the command; NULL for the default
 
     const atomic_bool *is_cancelled; // NULL, or makes a build fail once it is set
+    BuildCache *cache;               // NULL, or saves compiling
 } Blueprint;
 
 // Both let a long job fail before it starts. draft_build and draft_publish check again.

@@ -10,7 +10,7 @@
 #include <string.h>
 
 // Enough files to keep many cores busy, and each large enough to be worth starting a compiler.
-enum { MAX_KERNEL_FILES = 12, KERNEL_FILE_BYTES = 24 << 10 };
+enum { MAX_SHARED_FILES = 12, KERNEL_FILE_BYTES = 24 << 10, LONG_KERNEL_BYTES = 16 << 10 };
 
 static const char *const runtime_files[] = {
     "context.c", "sizes.c",   "system.c", "system.h", "team.c",
@@ -58,34 +58,50 @@ static Printed print_kernel(Arena *arena, const Assembly *assembly, int number) 
     return printed;
 }
 
-// Each kernel, from the longest down, goes to the file that is shortest so far.
-static void add_kernel_files(Arena *arena, const Assembly *assembly, SourceList *sources) {
-    int count = assembly->kernels.count;
-    Printed *kernels = arena_array(arena, Printed, count);
-    int64_t bytes = 0;
-    for (int i = 0; i < count; i++) {
-        kernels[i] = print_kernel(arena, assembly, i);
-        bytes += (int64_t)kernels[i].text.size;
-    }
-    qsort(kernels, (size_t)count, sizeof *kernels, longest_first);
+typedef struct {
+    Text text;
+    KernelNumbers kernels;
+} KernelFile;
 
+// Each kernel, from the longest down, goes to the file that is shortest so far.
+static void share_files(Arena *arena, const InstructionSet *isa, const Printed *kernels, int count,
+                        SourceList *sources) {
+    int64_t bytes = 0;
+    for (int i = 0; i < count; i++)
+        bytes += (int64_t)kernels[i].text.size;
     int file_count =
-        (int)min_of(min_of(count, MAX_KERNEL_FILES), ceil_div(bytes, KERNEL_FILE_BYTES));
-    Text files[MAX_KERNEL_FILES];
+        (int)min_of(min_of(count, MAX_SHARED_FILES), ceil_div(bytes, KERNEL_FILE_BYTES));
+    KernelFile files[MAX_SHARED_FILES];
     for (int i = 0; i < file_count; i++) {
-        files[i] = (Text){.arena = arena};
-        emit_prelude(&files[i], assembly->blueprint->target->isa);
+        files[i] = (KernelFile){.text = {.arena = arena}};
+        emit_prelude(&files[i].text, isa);
     }
     for (int i = 0; i < count; i++) {
-        Text *shortest = files;
-        for (Text *file = files; file < files + file_count; file++)
-            shortest = file->size < shortest->size ? file : shortest;
-        text_add(shortest, text_string(&kernels[i].text));
+        KernelFile *shortest = files;
+        for (KernelFile *file = files; file < files + file_count; file++)
+            shortest = file->text.size < shortest->text.size ? file : shortest;
+        text_add_bytes(&shortest->text, kernels[i].text.bytes, kernels[i].text.size);
+        list_push(arena, &shortest->kernels, kernels[i].number);
     }
-    for (int i = 0; i < file_count; i++) {
-        const char *path = arena_format(arena, "src/kernels_%d.c", i);
-        list_push(arena, sources, (Source){SOURCE_KERNELS, path, text_string(&files[i])});
+    for (KernelFile *file = files; file < files + file_count; file++) {
+        const char *path = arena_format(arena, "src/kernels_%d.c", sources->count);
+        list_push(arena, sources,
+                  (Source){SOURCE_KERNELS, path, text_string(&file->text), file->kernels});
     }
+}
+
+// A long kernel has a file to itself, which stays the same when others are tuned. That does not pay
+// on a GPU, whose compilers are slow to start.
+static void add_kernel_files(Arena *arena, const Assembly *assembly, SourceList *sources) {
+    const Target *target = assembly->blueprint->target;
+    int count = assembly->kernels.count, alone = 0;
+    Printed *kernels = arena_array(arena, Printed, count);
+    for (int i = 0; i < count; i++)
+        kernels[i] = print_kernel(arena, assembly, i);
+    qsort(kernels, (size_t)count, sizeof *kernels, longest_first);
+    while (!target_is_gpu(target) && alone < count && kernels[alone].text.size >= LONG_KERNEL_BYTES)
+        share_files(arena, target->isa, &kernels[alone++], 1, sources);
+    share_files(arena, target->isa, kernels + alone, count - alone, sources);
 }
 
 // Templates --------------------------------------------------------------------------------------

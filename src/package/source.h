@@ -13,10 +13,13 @@ typedef enum {
     SOURCE_MAKEFILE,
 } SourceKind;
 
+typedef List(int) KernelNumbers;
+
 typedef struct {
     SourceKind kind;
     const char *path; // inside the output folder
     const char *text;
+    KernelNumbers kernels; // that it defines
 } Source;
 
 typedef List(Source) SourceList;

@@ -2,12 +2,12 @@
 
 $FAULTS lists what to do, and $FAULTS_STATE is a folder for what must be remembered between runs:
 
-    slow-baselines        the kernels that candidates are timed against are not optimised
-    slow-untuned          nor is the first whole model
+    slow-baselines        the kernels that candidates are timed against take many times as long
+    slow-untuned          the first whole model is not optimised
     slow-tuned            nor is the second
     crash, hang, ...      the candidates take turns at these BODIES; `none` skips a turn
 
-$FAULTS_CC is the real compiler, if that is not cc.
+Each source that is compiled is added to the file `compiled` in that folder. $FAULTS_CC is the real compiler, if that is not cc.
 """
 
 import os
@@ -40,6 +40,17 @@ def spoil_candidates(source, faults, state):
     source.write_text(head + text)
 
 
+def delay_precompiled(source):
+    """They are machine code already, so each waits in proportion to its time."""
+    wait = "for (long end = start + 20 * (now() - start); now() < end;);"
+    text = re.sub(
+        r"\{ (\w+\(call\);) \}", rf"{{ long start = now(); \1 {wait} }}", source.read_text()
+    )
+    now = "struct timespec t; clock_gettime(CLOCK_MONOTONIC, &t);"
+    now += "return t.tv_sec * 1000000000 + t.tv_nsec;"
+    source.write_text(f"#include <time.h>\nstatic long now(void) {{ {now} }}\n{text}")
+
+
 def is_first_model(draft, state):
     with suppress(FileExistsError):
         (state / "first").symlink_to(draft)
@@ -51,11 +62,16 @@ def main(arguments):
     state = Path(os.environ["FAULTS_STATE"])
     is_slow = False
     for source in (Path(word) for word in arguments if word.endswith(".c")):
+        with (state / "compiled").open("a") as log:
+            log.write(source.read_text())
         if draft := re.search(r"\.kintune-draft-\w+", str(source)):
             is_first = is_first_model(draft.group(), state)
             is_slow = ("slow-untuned" if is_first else "slow-tuned") in faults
         elif re.search(r"\bbaseline\d+_0\b", source.read_text()):
             is_slow = "slow-baselines" in faults
+        elif re.search(r"\bprecompiled\d+_0\b", source.read_text()):
+            if "slow-baselines" in faults:
+                delay_precompiled(source)
         elif source.name.startswith("candidates") and set(faults) & set(BODIES):
             spoil_candidates(source, [fault for fault in faults if fault in BODIES], state)
     compiler = os.environ.get("FAULTS_CC", "cc")

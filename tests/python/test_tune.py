@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import signal
+from collections import Counter
 
 import numpy as np
 import onnx
@@ -106,6 +108,34 @@ def test_right_candidates_of_several_phases_pass_their_checks(kintune, faults, d
     faults("slow-baselines slow-untuned")
     report = kintune.json("tune", model, "-o", tmp_path / "out", "--trials", 4, "--threads", 2)
     assert (report["trials"], report["failed"]) == (4, 0) and "won" in outcomes(database)
+    kintune("verify", tmp_path / "out")
+
+
+def test_a_kernel_that_stays_is_compiled_once(kintune, faults, tmp_path):
+    """Of two long kernels only one has a trial, and the tuned model has the other's object."""
+    x = helper.make_tensor_value_info("x", TensorProto.FLOAT, [1, 16, 14, 14])
+    y = helper.make_tensor_value_info("y", TensorProto.FLOAT, [1, 40, 14, 14])
+    random = np.random.default_rng(0)
+    shapes = {"v": (24, 16, 3, 3), "w": (40, 24, 3, 3)}
+    weights = [
+        numpy_helper.from_array(random.standard_normal(shape, dtype=np.float32), name)
+        for name, shape in shapes.items()
+    ]
+    nodes = [
+        helper.make_node("Conv", ["x", "v"], ["h"], pads=[1, 1, 1, 1]),
+        helper.make_node("Conv", ["h", "w"], ["y"], pads=[1, 1, 1, 1]),
+    ]
+    model = tmp_path / "convs.onnx"
+    onnx.save(model_of(helper.make_graph(nodes, "convs", [x], [y], weights)), model)
+    faults("slow-baselines slow-untuned")
+    report = kintune.json(*tune_arguments(model, "--trials", 1))
+    assert report["shipped"] == "tuned"
+
+    log = (tmp_path / "compiled").read_text()
+    builds = Counter(re.findall(r"^// Task (\w+) \(conv", log, re.MULTILINE))
+    assert sorted(builds.values()) == [1, 2]
+    assert not re.search(r"\bbaseline\d+_0\b", log)
+    assert sources(tmp_path / "out") == compiled(kintune, model, "later")
     kintune("verify", tmp_path / "out")
 
 

@@ -75,7 +75,10 @@ static bool prepare(Arena *arena, const Forge *forge, const Casting *casting, co
     words_add_all(arena, &build->flags, forge->isa->flags);
     words_add_all(arena, &build->flags, emit_flags);
     words_add_all(arena, &build->flags, (const char *[]){"-I", forge->folder, NULL});
-    words_add_all(arena, &build->inputs, (const char *[]){source, "-lm", NULL});
+    list_push(arena, &build->inputs, source);
+    list_each (object, casting->objects)
+        list_push(arena, &build->inputs, *object);
+    list_push(arena, &build->inputs, "-lm");
     return file_write_text(source, casting->source, error);
 }
 
@@ -90,7 +93,7 @@ bool forge_cast(Arena *arena, const Forge *forge, Casting *castings, int count, 
 
     Toolchain hurried = *forge->toolchain;
     hurried.is_cancelled = cutoff.is_interrupted;
-    hurried.deadline = cutoff.deadline;
+    hurried.deadline = cutoff_deadline(cutoff);
     Error each_build_says;
     if (is_well)
         toolchain_build(arena, &hurried, builds, count, &each_build_says);

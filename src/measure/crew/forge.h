@@ -21,6 +21,7 @@ bool forge_build_worker(Arena *arena, const Forge *forge, WorkerProgram *program
 typedef struct {
     const char *source;
     double time_limit;
+    Words objects; // to link with it: this machine's files, so not for crew_cast
 
     const char *failure; // NULL, or why there are no bytes
     const void *bytes;
