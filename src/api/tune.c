@@ -34,6 +34,7 @@ static bool prepare(Tuning *tuning, Error *error) {
                                 work->crew->forge.toolchain->identity};
     if (!tuning->archive.store)
         return false;
+    spaces_learn_defaults(work->spaces, work->plan->tasks.count);
     tuning->history =
         history_create(tuning->arena, work->plan, strategy_is_cold(options->method.strategy));
     SearchSetup setup = {.plan = work->plan,

@@ -1,5 +1,6 @@
 // The default schedule, and the rest of a partial one: the cheapest that a descent on the analytic
 // model finds.
+#include "base/parallel.h"
 #include "schedule/cost.h"
 #include "schedule/space.h"
 #include "schedule/ukernel.h"
@@ -114,6 +115,8 @@ Schedule schedule_complete(const Space *space, const Schedule *partial) {
 }
 
 Schedule schedule_default(const Space *space) {
+    if (space->knows_default)
+        return space->known_default;
     if (space->typical)
         return ukernel_default(space);
     Descent best = {.cycles = NAN};
@@ -122,4 +125,14 @@ Schedule schedule_default(const Space *space) {
         try_fusions(space, &partial, &best);
     }
     return best.best;
+}
+
+static void learn_default(void *spaces, int number) {
+    Space *space = ((Space *const *)spaces)[number];
+    space->known_default = schedule_default(space);
+    space->knows_default = true;
+}
+
+void spaces_learn_defaults(Space *const *spaces, int count) {
+    parallel_for(count, learn_default, (void *)spaces);
 }

@@ -53,6 +53,9 @@ Space *space_create(Pool *pool, const Task *task, const Target *target, int thre
 // The analytic model's choice. It measures nothing and is the same every time.
 Schedule schedule_default(const Space *space);
 
+// Works it out for each space, on all cores, so that asking for it costs nothing from then on.
+void spaces_learn_defaults(Space *const *spaces, int count);
+
 Schedule schedule_sample(const Space *space, Random *random);
 
 // A neighbour of `schedule`; the schedule itself when the space has no other.

@@ -14,6 +14,9 @@ struct Space {
 
     // Some call passes a buffer that does not start on a whole vector. Only GPUs mind.
     bool is_misaligned;
+
+    bool knows_default;
+    Schedule known_default;
 };
 
 // The space as the analytic model sees it when the dimensions have these values. Its schedules are

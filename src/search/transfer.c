@@ -4,6 +4,7 @@
 #include "search/transfer.h"
 
 #include "base/clock.h"
+#include "base/parallel.h"
 #include "schedule/adapt.h"
 
 #include <math.h>
@@ -173,7 +174,8 @@ static bool look_up(Transfer *transfer, Error *error) {
 // Bidding ----------------------------------------------------------------------------------------
 
 // A hint is tried as it was measured, if it is legal here.
-static void adapt_leads(Taker *taker) {
+static void adapt_leads(void *takers, int task) {
+    const Taker *taker = (const Taker *)takers + task;
     const Space *space = taker->study->space;
     Error ignored;
     list_each (lead, taker->leads) {
@@ -282,8 +284,8 @@ bool transfer_run(Transfer *transfer, Measurer *measurer, double seconds, int64_
     double start = measurer->now(measurer);
     int64_t earlier = search_standing(transfer->search).trials;
     bool is_well = look_up(transfer, error), goes_on = true;
-    for (int i = 0; is_well && i < transfer->count; i++)
-        adapt_leads(&transfer->takers[i]);
+    if (is_well)
+        parallel_for(transfer->count, adapt_leads, transfer->takers);
     while (is_well && goes_on && summary->trials < trials && summary->seconds < seconds) {
         double room = fmin(TRIALS_PER_JOB * measurer->jobs, (double)(trials - summary->trials));
         is_well = run_batch(transfer, (int)room, &goes_on, error);
