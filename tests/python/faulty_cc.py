@@ -7,7 +7,8 @@ $FAULTS lists what to do, and $FAULTS_STATE is a folder for what must be remembe
     slow-tuned            nor is the second
     crash, hang, ...      the candidates take turns at these BODIES; `none` skips a turn
 
-Each source that is compiled is added to the file `compiled` in that folder. $FAULTS_CC is the real compiler, if that is not cc.
+Each source that is compiled is added to the file `compiled` in that folder.
+$FAULTS_CC is the real compiler, if that is not cc.
 """
 
 import os
