@@ -97,6 +97,7 @@ static Court *await_result(Tournament *tournament) {
 static void replay(Tournament *tournament, Trial *trial) {
     trial->outcome = OUTCOME_NONE;
     trial->pair_count = 0;
+    trial->has_had_accident = false; // what killed one worker may have killed the next one too
     tournament->waiting.at[tournament->waiting.count++] = trial; // it has been there before
 }
 

@@ -79,7 +79,7 @@ typedef struct {
 } Fake;
 
 static atomic_int bests[TASKS], at_once, most_at_once;
-static atomic_bool has_been_shared;
+static atomic_bool has_been_shared, has_met_old_accident;
 
 static double ample_time(Measurer *measurer) {
     (void)measurer;
@@ -91,6 +91,10 @@ static bool fake_time(Measurer *measurer, Trial *trial, int pairs, Error *error)
     Fake *fake = (Fake *)measurer;
     if (fake->users++)
         has_been_shared = true;
+    if (!trial->pair_count) { // every match loses one worker
+        has_met_old_accident |= trial->has_had_accident;
+        trial->has_had_accident = true;
+    }
     if (++at_once == DEVICES)
         most_at_once = DEVICES;
     for (int i = 0; i < 30000 && most_at_once < DEVICES; i++)
@@ -169,6 +173,13 @@ static void the_others_take_over_from_a_device_that_fails(void **state) {
     assert_string_equal(error.message, "unplugged");
 }
 
+static void a_match_played_again_forgives_again(void **state) {
+    (void)state;
+    Error error;
+    assert_true(play_season((int[]){5, 20, 0}, &error));
+    assert_false(has_met_old_accident);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(groups_take_whole_cores_while_they_can),
@@ -176,6 +187,7 @@ int main(void) {
         cmocka_unit_test(bad_choices_are_refused),
         cmocka_unit_test(every_ratio_is_to_the_best_of_its_moment),
         cmocka_unit_test(the_others_take_over_from_a_device_that_fails),
+        cmocka_unit_test(a_match_played_again_forgives_again),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
