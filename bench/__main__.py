@@ -77,7 +77,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     shared = tuning("transfer", "What a new model gains from the others' schedules", 180)
     shared.add_argument(
-        "--patience", type=positive, help="cut Ansor off at so many times the transfer; default: 11"
+        "--patience", type=positive, help="cut Ansor off at so many times the transfer; default: 15"
     )
     many = command("devices", "Trials a second with two workers and with one")
     many.add_argument("--trials", type=positive, default=300, help="of one run; default: 300")

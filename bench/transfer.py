@@ -53,7 +53,7 @@ class Settings:
         return RETIMING_SHARE * self.seconds
 
 
-FULL = Settings("transfer", named(*PAPER_DONORS), seconds=180, patience=11, rounds=12)
+FULL = Settings("transfer", named(*PAPER_DONORS), seconds=180, patience=15, rounds=12)
 QUICK = Settings("transfer-quick", named("minilm", "mobilebert"), seconds=15, patience=2, rounds=1)
 
 
