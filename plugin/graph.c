@@ -67,6 +67,12 @@ bool value_is_constant(Job *job, const OrtValueInfo *value) {
     return is_constant;
 }
 
+const OrtValue *value_tensor(Job *job, const OrtValueInfo *constant) {
+    const OrtValue *tensor = NULL;
+    ORT_TRY(job, ValueInfo_GetInitializerValue, constant, &tensor);
+    return tensor;
+}
+
 void names_copy(Job *job, Values values, Names *names) {
     names->at = job_need(job, calloc(values.count + 1, sizeof *names->at));
     for (; names->count < values.count; names->count++)

@@ -48,6 +48,7 @@ typedef struct {
 
 const char *value_name(Job *job, const OrtValueInfo *value); // "" if it is omitted
 bool value_is_constant(Job *job, const OrtValueInfo *value);
+const OrtValue *value_tensor(Job *job, const OrtValueInfo *constant); // NULL if it is not given
 Form value_form(Job *job, const OrtValueInfo *value);
 Form tensor_form(Job *job, const OrtValue *tensor);
 

@@ -13,11 +13,15 @@ enum { REMEMBERED = 16 };
 typedef struct {
     OrtNodeComputeInfo base;
     const Provider *provider;
-    size_t *positions; // of the model's inputs among the node's
+    Pieces pieces;
     kintune_options *options;
     kintune_session *session; // NULL if Kintune has refused the model outright
     Reserve reserve;
-    bool has_reserve;
+
+    pthread_mutex_t lock; // until the weights are settled
+    Bytes model;          // that the session was opened with, until then
+    atomic_bool has_settled_weights;
+
     _Atomic uint64_t refused[REMEMBERED]; // hashes of the inputs' forms
     atomic_size_t refusals;
     atomic_bool has_run;
@@ -28,27 +32,36 @@ static void warn_of_refusal(const Part *part, const char *when, const char *reas
              "ONNX Runtime runs Kintune's nodes%s, because %s", when, reason);
 }
 
+static void open_session(Part *part) {
+    kintune_session_close(part->session);
+    part->session = NULL;
+    kintune_error *error =
+        kintune_session_open_bytes(part->model.at, part->model.size, part->options, &part->session);
+    if (error)
+        warn_of_refusal(part, "", kintune_error_message(error));
+    kintune_error_free(error);
+}
+
 // Running ----------------------------------------------------------------------------------------
 
 typedef struct {
     Part *part;
     OrtKernelContext *node;
-    const OrtValue **inputs;
     const void **data;
     int64_t *forms; // as kintune_session_call takes them
     uint64_t hash;  // of those; never 0
 } Run;
 
 static void gather_inputs(Job *job, Run *run) {
-    size_t count = run->part->reserve.inputs.count, length = 0;
+    const Ports *ports = &run->part->pieces.variables;
+    const OrtValue **inputs = ports_read(job, ports, run->node);
+    size_t count = ports->names.count, length = 0;
     Form *forms = job_array(job, Form, count);
-    run->inputs = job_array(job, const OrtValue *, count);
     run->data = job_array(job, const void *, count);
     for (size_t i = 0; i < count; i++) {
-        ORT(job, KernelContext_GetInput, run->node, run->part->positions[i], &run->inputs[i]);
-        ORT(job, GetTensorData, run->inputs[i], &run->data[i]);
+        ORT(job, GetTensorData, inputs[i], &run->data[i]);
         run->data[i] = run->data[i] ? run->data[i] : ""; // an empty tensor has no memory
-        forms[i] = tensor_form(job, run->inputs[i]);
+        forms[i] = tensor_form(job, inputs[i]);
         length += 2 + forms[i].rank;
     }
     int64_t *number = run->forms = job_array(job, int64_t, length);
@@ -90,12 +103,33 @@ static void release_error(const OrtApi *api, void *error) {
     kintune_error_free(error);
 }
 
+// The first run shows whether the session has the file's weights, which the part was opened with.
+static void settle_weights(Job *job, void *context) {
+    const Run *run = context;
+    Part *part = run->part;
+    const Pieces *pieces = &part->pieces;
+    Weights weights = pieces_weights(job, pieces, run->node);
+    job_defer(job, bytes_release, &part->model);
+    if (!part->model.at || !serialize_has_weights(job, &pieces->frame, weights, &part->model)) {
+        serialize_model(job, &pieces->frame, weights, &pieces->inputs, &part->model);
+        open_session(part);
+    }
+    part->has_settled_weights = true;
+}
+
 static void compute(Job *job, void *context) {
     Run *run = context;
     Part *part = run->part;
+    if (!part->has_settled_weights) {
+        pthread_mutex_lock(&part->lock);
+        OrtStatus *failure =
+            part->has_settled_weights ? NULL : job_run(job->host, settle_weights, run);
+        pthread_mutex_unlock(&part->lock);
+        job_check(job, failure);
+    }
     gather_inputs(job, run);
     if (was_refused(part, run->hash)) {
-        reserve_run(job, part->provider, &part->reserve, run->inputs, run->node);
+        reserve_run(job, part->provider, &part->reserve, run->node);
         return;
     }
     kintune_error *error =
@@ -104,11 +138,9 @@ static void compute(Job *job, void *context) {
         part->has_run = true;
         return;
     }
-    if (!part->has_reserve)
-        job_check_kintune(job, ORT_FAIL, error);
     job_defer(job, release_error, error);
     // If the inputs are at fault this fails too, in the words that ONNX Runtime's users know.
-    reserve_run(job, part->provider, &part->reserve, run->inputs, run->node);
+    reserve_run(job, part->provider, &part->reserve, run->node);
     size_t earlier = part->refusals++;
     part->refused[earlier % REMEMBERED] = run->hash;
     if (!earlier)
@@ -143,22 +175,6 @@ static void hear(void *context, const kintune_report *event) {
                  "%s", kintune_report_string(kintune_report_get(event, "text")));
 }
 
-static Values variable_inputs(Job *job, Part *part, const OrtGraph *graph, const OrtNode *fused) {
-    Values all = node_inputs(job, fused), constants = nodes_constants(job, graph_nodes(job, graph));
-    Values variable = {job_array(job, const OrtValueInfo *, all.count)};
-    part->positions = job_need(job, calloc(all.count + 1, sizeof *part->positions));
-    for (size_t i = 0; i < all.count; i++) {
-        bool is_variable = all.at[i];
-        for (size_t j = 0; is_variable && j < constants.count; j++)
-            is_variable = strcmp(value_name(job, all.at[i]), value_name(job, constants.at[j])) != 0;
-        if (is_variable) {
-            part->positions[variable.count] = i;
-            variable.at[variable.count++] = all.at[i];
-        }
-    }
-    return variable;
-}
-
 // One without a name goes by its place, as in x.0.
 static const char *dimension_name(Job *job, const char *input, const Form *form, size_t axis) {
     if (*form->names[axis] && strcmp(form->names[axis], "?") != 0)
@@ -173,7 +189,7 @@ static const char *dimension_name(Job *job, const char *input, const Form *form,
 static bool choose_options(Job *job, Part *part, Values inputs) {
     Form *forms = job_array(job, Form, inputs.count);
     size_t most = 0, count = 0;
-    const Names *names = &part->reserve.inputs;
+    const Names *names = &part->pieces.variables.names;
     bool has_shapes = true;
     for (size_t i = 0; i < inputs.count; i++) {
         forms[i] = value_form(job, inputs.at[i]);
@@ -191,37 +207,22 @@ static bool choose_options(Job *job, Part *part, Values inputs) {
     return has_shapes && !count;
 }
 
-// Whether a model with fixed shapes has the one build that it will ever need.
-static bool is_settled(Part *part) {
-    kintune_error *error = kintune_session_prepare(part->session);
-    const kintune_report *description = kintune_session_describe(part->session);
-    kintune_error_free(error);
-    return !error && !kintune_report_get(description, "found");
-}
-
 void part_create(Job *job, const Provider *provider, const OrtGraph *graph, const OrtNode *fused,
                  OrtNodeComputeInfo **info) {
     Part *part = job_need(job, calloc(1, sizeof *part));
-    part->base = (OrtNodeComputeInfo){OLDEST_HOST, on_create_state, on_compute, on_release_state};
-    part->provider = provider;
+    *part = (Part){{OLDEST_HOST, on_create_state, on_compute, on_release_state},
+                   provider,
+                   .reserve = {&part->pieces, PTHREAD_MUTEX_INITIALIZER},
+                   .lock = PTHREAD_MUTEX_INITIALIZER};
     *info = &part->base;
 
-    Values inputs = variable_inputs(job, part, graph, fused);
-    reserve_init(job, &part->reserve, graph, inputs, node_outputs(job, fused));
-    bool is_fixed = choose_options(job, part, inputs);
-    Bytes *model = &part->reserve.model;
-    kintune_error *error =
-        kintune_session_open_bytes(model->at, model->size, part->options, &part->session);
-    if (error)
-        warn_of_refusal(part, "", kintune_error_message(error));
-    kintune_error_free(error);
-    part->has_reserve = error || !is_fixed || !is_settled(part);
-    if (part->has_reserve) {
-        serialize_free_shapes(job, inputs, &provider->inputs, model);
-    } else {
-        free(model->at);
-        *model = (Bytes){0};
-    }
+    Pieces *pieces = &part->pieces;
+    Shown shown = pieces_init(job, pieces, graph, fused, &provider->inputs);
+    bool is_fixed = choose_options(job, part, shown.variables);
+    serialize_model(job, &pieces->frame, shown.weights, &pieces->inputs, &part->model);
+    open_session(part);
+    if (part->session && is_fixed) // the first run meets any failure again, and reports it
+        kintune_error_free(kintune_session_prepare(part->session));
 }
 
 void part_destroy(OrtNodeComputeInfo *info) {
@@ -231,6 +232,7 @@ void part_destroy(OrtNodeComputeInfo *info) {
     kintune_session_close(part->session);
     kintune_options_free(part->options);
     reserve_free(part->provider->host, &part->reserve);
-    free(part->positions);
+    pieces_free(&part->pieces);
+    free(part->model.at);
     free(part);
 }

@@ -120,11 +120,6 @@ static void describe_members(Partition *partition, Nodes nodes) {
     }
 }
 
-static void release_bytes(const OrtApi *api, void *bytes) {
-    (void)api;
-    free(((Bytes *)bytes)->at);
-}
-
 static void release_report(const OrtApi *api, void *report) {
     (void)api;
     kintune_report_free(report);
@@ -134,7 +129,7 @@ static void leave_unsupported(Partition *partition, const OrtGraph *graph) {
     Job *job = partition->job;
     Bytes *bytes = job_array(job, Bytes, 1);
     bool *is_lost = job_array(job, bool, partition->count);
-    job_defer(job, release_bytes, bytes);
+    job_defer(job, bytes_release, bytes);
     serialize_outline(job, graph, bytes, is_lost);
     kintune_report *report;
     job_check_kintune(job, ORT_FAIL, kintune_survey(bytes->at, bytes->size, &report));
@@ -209,7 +204,8 @@ static bool leave_bad_crossings(Partition *partition) {
 static void claim_parts(Partition *partition, OrtEpGraphSupportInfo *claims) {
     Job *job = partition->job;
     const OrtNode **nodes = job_array(job, const OrtNode *, partition->count);
-    OrtNodeFusionOptions options = {OLDEST_HOST, .drop_constant_initializers = true};
+    OrtNodeFusionOptions options = {OLDEST_HOST,
+                                    .drop_constant_initializers = false}; // see pieces.h
     size_t taken = 0;
     for (size_t part = 1; part <= partition->part_count; part++) {
         size_t count = 0;

@@ -1,19 +1,8 @@
 #include "reserve.h"
 
-void reserve_init(Job *job, Reserve *reserve, const OrtGraph *graph, Values inputs,
-                  Values outputs) {
-    pthread_mutex_init(&reserve->lock, NULL);
-    names_copy(job, inputs, &reserve->inputs);
-    names_copy(job, outputs, &reserve->outputs);
-    serialize_model(job, graph, inputs, outputs, &reserve->model);
-}
-
 void reserve_free(const Host *host, Reserve *reserve) {
     if (reserve->session)
         host->api->ReleaseSession(reserve->session);
-    free(reserve->model.at);
-    names_free(&reserve->inputs);
-    names_free(&reserve->outputs);
 }
 
 static void release_environment(const OrtApi *api, void *environment) {
@@ -27,6 +16,7 @@ static void release_options(const OrtApi *api, void *options) {
 typedef struct {
     Reserve *reserve;
     int threads;
+    const OrtKernelContext *node;
 } Opening;
 
 // A process has one environment, so this is the one that the outer session keeps alive.
@@ -41,10 +31,14 @@ static void open_session(Job *job, void *context) {
     job_defer(job, release_options, options);
     ORT(job, SetIntraOpNumThreads, options, opening->threads);
     ORT(job, SetSessionLogSeverityLevel, options, ORT_LOGGING_LEVEL_FATAL); // the outer one logs
-    ORT(job, CreateSessionFromArray, environment, reserve->model.at, reserve->model.size, options,
+
+    const Pieces *pieces = reserve->pieces;
+    Bytes *model = job_array(job, Bytes, 1);
+    job_defer(job, bytes_release, model);
+    serialize_model(job, &pieces->frame, pieces_weights(job, pieces, opening->node),
+                    &pieces->loose_inputs, model);
+    ORT(job, CreateSessionFromArray, environment, model->at, model->size, options,
         &reserve->session);
-    free(reserve->model.at);
-    reserve->model = (Bytes){0};
 }
 
 static void release_value(const OrtApi *api, void *place) {
@@ -67,20 +61,21 @@ static void copy_output(Job *job, const OrtValue *from, OrtKernelContext *node, 
     memcpy(destination, source, size);
 }
 
-void reserve_run(Job *job, const Provider *provider, Reserve *reserve,
-                 const OrtValue *const *inputs, OrtKernelContext *node) {
-    Opening opening = {reserve, provider_threads(provider)};
+void reserve_run(Job *job, const Provider *provider, Reserve *reserve, OrtKernelContext *node) {
+    Opening opening = {reserve, provider_threads(provider), node};
     pthread_mutex_lock(&reserve->lock);
     OrtStatus *failure = reserve->session ? NULL : job_run(job->host, open_session, &opening);
     pthread_mutex_unlock(&reserve->lock);
     job_check(job, failure);
 
-    OrtValue **outputs = job_array(job, OrtValue *, reserve->outputs.count);
-    for (size_t i = 0; i < reserve->outputs.count; i++)
+    const Ports *inputs = &reserve->pieces->variables;
+    const Names *names = &reserve->pieces->outputs;
+    OrtValue **outputs = job_array(job, OrtValue *, names->count);
+    for (size_t i = 0; i < names->count; i++)
         job_defer(job, release_value, &outputs[i]);
-    ORT(job, Run, reserve->session, NULL, (const char *const *)reserve->inputs.at, inputs,
-        reserve->inputs.count, (const char *const *)reserve->outputs.at, reserve->outputs.count,
-        outputs);
-    for (size_t i = 0; i < reserve->outputs.count; i++)
+    ORT(job, Run, reserve->session, NULL, (const char *const *)inputs->names.at,
+        ports_read(job, inputs, node), inputs->names.count, (const char *const *)names->at,
+        names->count, outputs);
+    for (size_t i = 0; i < names->count; i++)
         copy_output(job, outputs[i], node, i);
 }

@@ -27,6 +27,12 @@ typedef struct {
     bool omits_subgraphs; // for want of room
 } Writer;
 
+void bytes_release(const OrtApi *api, void *bytes) {
+    (void)api;
+    free(((Bytes *)bytes)->at);
+    *(Bytes *)bytes = (Bytes){0};
+}
+
 // Protocol buffers -------------------------------------------------------------------------------
 
 static void put_raw(Writer *writer, const void *data, size_t size) {
@@ -139,9 +145,8 @@ static void put_tensor(Writer *writer, int field, const char *name, const OrtVal
 }
 
 static void put_initializer(Writer *writer, const OrtValueInfo *value) {
-    const OrtValue *tensor = NULL;
-    ORT_TRY(writer->job, ValueInfo_GetInitializerValue, value, &tensor);
-    put_tensor(writer, GRAPH_INITIALIZER, value_name(writer->job, value), tensor);
+    put_tensor(writer, GRAPH_INITIALIZER, value_name(writer->job, value),
+               value_tensor(writer->job, value));
 }
 
 // Nodes ------------------------------------------------------------------------------------------
@@ -347,28 +352,53 @@ void serialize_outline(Job *job, const OrtGraph *graph, Bytes *bytes, bool *is_l
     end(&writer, start);
 }
 
-void serialize_model(Job *job, const OrtGraph *graph, Values inputs, Values outputs, Bytes *bytes) {
-    Writer writer = {job, bytes};
-    bytes->graph_start = begin_model(&writer, graph);
-    Nodes nodes = graph_nodes(job, graph);
-    put_nodes(&writer, nodes);
-    Values constants = nodes_constants(job, nodes);
-    for (size_t i = 0; i < constants.count; i++)
-        put_initializer(&writer, constants.at[i]);
-    put_declarations(&writer, GRAPH_OUTPUT, outputs, false);
-    bytes->inputs_start = bytes->size;
-    put_declarations(&writer, GRAPH_INPUT, inputs, true);
-    end(&writer, bytes->graph_start);
-    if (writer.has_lost)
-        job_fail(job, ORT_FAIL,
+static void check_complete(const Writer *writer) {
+    if (writer->has_lost)
+        job_fail(writer->job, ORT_FAIL,
                  "ONNX Runtime does not give Kintune all the constants of its nodes");
 }
 
-void serialize_free_shapes(Job *job, Values inputs, const Names *kept, Bytes *bytes) {
+void serialize_frame(Job *job, const OrtGraph *graph, Values constants, Values outputs,
+                     Bytes *frame) {
+    Writer writer = {job, frame};
+    frame->graph_start = begin_model(&writer, graph);
+    put_nodes(&writer, graph_nodes(job, graph));
+    for (size_t i = 0; i < constants.count; i++)
+        put_initializer(&writer, constants.at[i]);
+    put_declarations(&writer, GRAPH_OUTPUT, outputs, false);
+    check_complete(&writer);
+}
+
+void serialize_inputs(Job *job, Values inputs, const Names *shaped, Bytes *bytes) {
     Writer writer = {job, bytes};
-    bytes->size = bytes->inputs_start;
     for (size_t i = 0; i < inputs.count; i++)
         put_declaration(&writer, GRAPH_INPUT, inputs.at[i],
-                        names_have(kept, value_name(job, inputs.at[i])));
-    end(&writer, bytes->graph_start);
+                        !shaped || names_have(shaped, value_name(job, inputs.at[i])));
+}
+
+void serialize_model(Job *job, const Bytes *frame, Weights weights, const Bytes *inputs,
+                     Bytes *model) {
+    Writer writer = {job, model};
+    model->size = 0;
+    put_raw(&writer, frame->at, frame->size);
+    for (size_t i = 0; i < weights.names->count; i++)
+        put_tensor(&writer, GRAPH_INITIALIZER, weights.names->at[i], weights.tensors[i]);
+    put_raw(&writer, inputs->at, inputs->size);
+    end(&writer, frame->graph_start);
+    check_complete(&writer);
+}
+
+// One weight at a time, so as not to hold all of them once more.
+bool serialize_has_weights(Job *job, const Bytes *frame, Weights weights, const Bytes *model) {
+    Bytes *weight = job_array(job, Bytes, 1);
+    job_defer(job, bytes_release, weight);
+    for (size_t i = 0, at = frame->size; i < weights.names->count; i++, at += weight->size) {
+        weight->size = 0;
+        put_tensor(&(Writer){job, weight}, GRAPH_INITIALIZER, weights.names->at[i],
+                   weights.tensors[i]);
+        if (!weight->size || weight->size > model->size - at ||
+            memcmp(weight->at, model->at + at, weight->size) != 0)
+            return false;
+    }
+    return true;
 }

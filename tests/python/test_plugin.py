@@ -211,6 +211,26 @@ def test_a_branch_that_reads_a_constant_of_an_unsupported_type(compare):
     assert "leaves the node 'read' (If) to ONNX Runtime: 'words' has the element type" in log
 
 
+@pytest.mark.parametrize(
+    ("rows", "settings"), [("3", {}), ("n", {}), ("3", {"cc": "/nonexistent/cc"})]
+)
+def test_weights_that_a_session_replaces(registered, rows, settings):
+    text = f"""m (float[{rows}, 64] x) => (float[{rows}, 8] y)
+        {{ p = MatMul(x, w)  q = Sin(p)  y = Mul(q, s) }}"""
+    x, w, s = floats(3, 64), floats(64, 8), floats(8)
+    source = model(text, w=w, s=s)
+    for replaced in ({"w": w / 2}, {"s": s + 1}, {"w": w.copy()}, {}):
+        options = onnxruntime.SessionOptions()
+        values = {k: onnxruntime.OrtValue.ortvalue_from_numpy(v) for k, v in replaced.items()}
+        for name, value in values.items():
+            options.add_initializer(name, value)
+        session = onnxruntime.InferenceSession(source, options, [(PROVIDER, settings)])
+        assert session.get_providers()[0] == PROVIDER
+        expected = np.sin(x @ replaced.get("w", w)) * replaced.get("s", s)
+        for _ in range(2):
+            np.testing.assert_allclose(session.run(None, {"x": x})[0], expected, atol=1e-4)
+
+
 def test_an_output_that_is_bound_to_the_buffer_of_an_input(registered):
     """As a recurrent state is. ONNX Runtime's own last node is element-wise, so it allows that."""
     text = """m (float[40, 40] h) => (float[40, 40] next, float[40, 40] negated) {
