@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from bench.accuracy import relative_error, sound_error
+from bench.accuracy import model_error
 from bench.catalog import Files, Model, load_arrays
 from bench.contest import Contest
 from bench.engines import Engine
@@ -44,9 +44,10 @@ class Budgets(Settings):
 
 def race(engines: dict[str, Engine], model: Model, files: Files, rounds: int) -> Row:
     inputs, expected = load_arrays(files.inputs), load_arrays(files.expected)
-    compare = sound_error if model.is_chaotic else relative_error
     loaded = {name: engine.load() for name, engine in engines.items()}
-    errors = {name: compare(infer(inputs), expected.values()) for name, infer in loaded.items()}
+    errors = {
+        name: model_error(model, infer(inputs), expected.values()) for name, infer in loaded.items()
+    }
     if not all(error <= model.tolerance for error in errors.values()):
         raise BenchError(f"the outputs are off: {errors}")
     return {"errors": errors, "milliseconds": take_turns(loaded, inputs, rounds)}
