@@ -16,7 +16,8 @@ typedef struct {
 } PoolMeasurer;
 
 static double pool_now(Measurer *measurer) {
-    return ((PoolMeasurer *)measurer)->clock + clock_read(CLOCK_PROCESS_CPUTIME_ID);
+    const PoolMeasurer *replay = (PoolMeasurer *)measurer;
+    return replay->clock + replay->pools->spared_seconds + clock_read(CLOCK_PROCESS_CPUTIME_ID);
 }
 
 static double pool_seconds_left(Measurer *measurer) {

@@ -1,5 +1,6 @@
 #include "pools.h"
 
+#include "base/clock.h"
 #include "base/number.h"
 #include "schedule/space.h"
 
@@ -56,6 +57,21 @@ static Schedule nearest(const Subspace *subspace, const Schedule *schedule) {
     return found->schedule;
 }
 
+static Cost cost(const Subspace *subspace, const Schedule *schedule) {
+    const SchedulePool *pool = (const SchedulePool *)subspace;
+    const PoolMember *member = pool_member(pool, schedule);
+    assert(member);
+    *pool->spared_seconds += pool->cost_seconds;
+    return member->cost;
+}
+
+static void find_costs(SchedulePool *pool, const Space *space) {
+    double start = clock_read(CLOCK_PROCESS_CPUTIME_ID);
+    list_each (member, pool->members)
+        member->cost = schedule_cost(space, &member->schedule);
+    pool->cost_seconds = (clock_read(CLOCK_PROCESS_CPUTIME_ID) - start) / pool->members.count;
+}
+
 static void find_neighbours(const SchedulePool *pool, PoolMember *member) {
     SCRATCH(arena);
     List(int) others = {0};
@@ -71,7 +87,7 @@ static void find_neighbours(const SchedulePool *pool, PoolMember *member) {
 
 static bool read_pool(SchedulePool *pool, Arena *arena, const Space *space, const Tree *task,
                       Error *error) {
-    *pool = (SchedulePool){{sample, mutate, nearest},
+    *pool = (SchedulePool){{sample, mutate, nearest, cost},
                            .by_hash = {.arena = arena},
                            .stretch = number_in(task, "stretch")};
     if (strcmp(string_in(task, "digest"), space->task->digest.hex) != 0)
@@ -116,6 +132,8 @@ bool pools_read(Pools *pools, const Subject *subject, const char *path, Error *e
     for (int i = 0; i < subject->count; i++) {
         if (!read_pool(&pools->of_task[i], arena, subject->spaces[i], tree_at(tasks, i), error))
             return false;
+        find_costs(&pools->of_task[i], subject->spaces[i]);
+        pools->of_task[i].spared_seconds = &pools->spared_seconds;
         pools->subspaces[i] = &pools->of_task[i].subspace;
     }
     return true;

@@ -20,7 +20,8 @@ enum { POOL_NEIGHBOURS = 12 };
 
 typedef struct {
     Schedule schedule;
-    double seconds;                  // of one call
+    double seconds; // of one call
+    Cost cost;
     int neighbours[POOL_NEIGHBOURS]; // the nearest first
     int neighbour_count;
 } PoolMember;
@@ -35,6 +36,11 @@ typedef struct {
     List(int) samples;
     List(double) noise;
     double stretch;
+
+    // Members' costs are looked up, which makes a replay several times quicker. Its clock still
+    // counts what computing them would have taken.
+    double cost_seconds;
+    double *spared_seconds; // by all the pools together
 } SchedulePool;
 
 typedef struct {
@@ -43,6 +49,7 @@ typedef struct {
     int jobs;
     double build_seconds;
     Roofline roofline;
+    double spared_seconds;
 } Pools;
 
 // Fails if they are for other tasks or schedules than the subject has now.

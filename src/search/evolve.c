@@ -1,4 +1,5 @@
 // Guided evolution: breeding schedules that the cost model likes, from those known to be good.
+#include "schedule/space.h"
 #include "search/population.h"
 #include "search/strategy.h"
 
@@ -89,7 +90,7 @@ typedef struct {
 } Costed;
 
 static Costed costed(const Study *study, Schedule schedule) {
-    return (Costed){schedule, schedule_cost(study->space, &schedule).cycles};
+    return (Costed){schedule, study_cost(study, &schedule).cycles};
 }
 
 // Downhill on the analytic cost, and along its plateaus, without changing the structure.
@@ -145,7 +146,7 @@ static int differences(const Schedule *a, const Schedule *b, int stages) {
 // taken from the nearest measured schedules: the neighbours of a surprise will surprise alike.
 static float nearby_surprise(const Evolution *evolution, const Schedule *schedule) {
     const Study *study = evolution->study;
-    int stages = schedule_cost(study->space, schedule).stage_count;
+    int stages = space_pipeline(study->space, schedule->ukernels[0].algorithm)->nests.count;
     int structure = coverage_structure(schedule);
     double sum = 0, weights = 0;
     for (int i = 0; i < study->observations.count; i++) {

@@ -42,7 +42,7 @@ double model_relative(const Study *study, float score) {
 // Fills in the features, and returns the analytic estimate of the score.
 static float describe(const CostModel *model, const Study *study, const Schedule *schedule,
                       float *features) {
-    Cost cost = schedule_cost(study->space, schedule);
+    Cost cost = study_cost(study, schedule);
     if (model->kind == MODEL_UNAIDED)
         features_counted(study->space, schedule, &cost, features);
     else

@@ -121,6 +121,11 @@ Schedule study_nearest(const Study *study, Schedule schedule) {
     return study->subspace ? study->subspace->nearest(study->subspace, &schedule) : schedule;
 }
 
+Cost study_cost(const Study *study, const Schedule *schedule) {
+    const Subspace *subspace = study->subspace;
+    return subspace ? subspace->cost(subspace, schedule) : schedule_cost(study->space, schedule);
+}
+
 // A stored winner was checked, but only as its own compiler built it.
 Trial study_trial(const Study *study, const Proposal *proposal) {
     Trial trial = {.task = proposal->task, .schedule = proposal->schedule};

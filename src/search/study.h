@@ -60,6 +60,7 @@ struct Subspace {
     Schedule (*sample)(const Subspace *subspace, Random *random);
     Schedule (*mutate)(const Subspace *subspace, const Schedule *member, Random *random);
     Schedule (*nearest)(const Subspace *subspace, const Schedule *any);
+    Cost (*cost)(const Subspace *subspace, const Schedule *member);
 };
 
 enum { MOST_OBSERVATIONS = 512, REMEMBERED_ROUNDS = 4 };
@@ -112,6 +113,7 @@ bool study_open(Study *study, Arena *arena, const PlanTask *used, const Space *s
 Schedule study_sample(const Study *study, Random *random);
 Schedule study_mutate(const Study *study, const Schedule *schedule, Random *random);
 Schedule study_nearest(const Study *study, Schedule schedule);
+Cost study_cost(const Study *study, const Schedule *schedule); // of one of those
 
 // Gives a trial of the study what the measurer needs to know.
 Trial study_trial(const Study *study, const Proposal *proposal);
