@@ -29,12 +29,9 @@ PARTS = {
     "learning": "its trees",
     "families": "families",
     "foresee": "foresee rounds",
-    "seeds": "evolution's analytic optima",
-    "bonus": "its bonus for novelty",
-    "surprises": "its correction by neighbours",
+    "runners-up": "runners-up",
     "siblings": "siblings",
-    "limits": "limits",
-    "descent": "coordinate descent",
+    "bonus": "evolution's bonus for novelty",
     "playoffs": "playoffs",
 }
 

@@ -9,9 +9,8 @@
 #include "base/clock.h"
 #include "base/number.h"
 #include "measure/match.h"
-#include "package/probes.h"
 #include "schedule/adapt.h"
-#include "schedule/arithmetic.h"
+#include "schedule/space.h"
 #include "search/family.h"
 
 #include <math.h>
@@ -311,33 +310,8 @@ static void describe_task(const Grower *grower, int number, Tree *entry) {
     }
 }
 
-static bool describe_limits(const Subject *subject, Tree *result, Error *error) {
-    SCRATCH(arena);
-    Probes *probes = probes_create(arena, &subject->target, subject->threads, error);
-    if (!probes)
-        return false;
-    bool is_used[TYPE_COUNT] = {0};
-    double weight_bytes = 1 << 16;
-    for (int i = 0; i < subject->count; i++) {
-        const Space *space = subject->spaces[i];
-        list_each (pipeline, space->pipelines)
-            is_used[space_arithmetic(space, pipeline->algorithm)] = true;
-        list_each (nest,
-                   space_pipeline(space, schedule_default(space).ukernels[0].algorithm)->nests)
-            weight_bytes +=
-                nest->packs_weights ? subject->plan->tasks.at[i].count * nest->weight_bytes : 0;
-    }
-    tree_put_number(result, "bandwidth", probes_bandwidth(probes, (size_t)weight_bytes));
-    Tree *peaks = tree_put_list(result, "peaks");
-    for (int type = 0; type < TYPE_COUNT; type++)
-        tree_put_number(peaks, NULL, is_used[type] ? probes_peak(probes, type) : 0);
-    return true;
-}
-
 static bool run(const Subject *subject, char **arguments, Tree *result, Error *error) {
     double deadline = clock_now() + strtod(arguments[1], NULL);
-    if (!describe_limits(subject, result, error))
-        return false;
     SCRATCH(arena);
     Grower grower = {subject, arena, subject_measurer(subject, arena, INFINITY, error),
                      arena_array(arena, Growing, subject->count),

@@ -125,10 +125,7 @@ bool pools_read(Pools *pools, const Subject *subject, const char *path, Error *e
         return fail(error, STALE);
     *pools = (Pools){arena_array(arena, SchedulePool, subject->count),
                      arena_array(arena, const Subspace *, subject->count),
-                     (int)integer_in(file, "jobs"), number_in(file, "build_seconds"),
-                     .roofline.bandwidth = number_in(file, "bandwidth")};
-    for (int type = 0; type < TYPE_COUNT; type++)
-        pools->roofline.peaks[type] = tree_number(tree_at(tree_get(file, "peaks"), type));
+                     (int)integer_in(file, "jobs"), number_in(file, "build_seconds")};
     for (int i = 0; i < subject->count; i++) {
         if (!read_pool(&pools->of_task[i], arena, subject->spaces[i], tree_at(tasks, i), error))
             return false;

@@ -2,7 +2,6 @@
 //
 //     generator, jobs    GENERATOR_VERSION, and how many kernels were built at once
 //     build_seconds      for one kernel, on average
-//     bandwidth, peaks   the machine's Roofline
 //     coverage           see Subject
 //     tasks              each with its digest, family and calls, and:
 //       seconds          of one call with the analytic schedule
@@ -48,7 +47,6 @@ typedef struct {
     const Subspace **subspaces; // the same
     int jobs;
     double build_seconds;
-    Roofline roofline;
     double spared_seconds;
 } Pools;
 

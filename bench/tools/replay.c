@@ -34,11 +34,8 @@ typedef struct {
 static const struct {
     const char *name;
     RoundPart part;
-} ROUND_PARTS[] = {{"siblings", PART_SIBLINGS},
-                   {"descent", PART_DESCENT},
-                   {"seeds", PART_SEEDS},
-                   {"bonus", PART_BONUS},
-                   {"surprises", PART_SURPRISES}};
+} ROUND_PARTS[] = {
+    {"siblings", PART_SIBLINGS}, {"runners-up", PART_RUNNERS_UP}, {"bonus", PART_BONUS}};
 
 static bool leave_out(Replay *replay, const char *name) {
     Strategy *strategy = &replay->strategy;
@@ -58,8 +55,6 @@ static bool leave_out(Replay *replay, const char *name) {
         strategy->model = MODEL_PLAIN;
     else if (strcmp(name, "learning") == 0)
         strategy->training_share = -1;
-    else if (strcmp(name, "limits") == 0)
-        strategy->heeds_limits = false;
     else if (strcmp(name, "playoffs") == 0)
         strategy->has_playoff = false;
     else if (strcmp(name, "warm-start") == 0)
@@ -165,9 +160,8 @@ static bool run_seed(Replay *replay, uint64_t seed, Tree *result, Error *error) 
     Measurer *measurer =
         is_live ? subject_measurer(subject, arena, clock_now() + seconds, error)
                 : pool_measurer_create(arena, &replay->pools, subject->count, seed, seconds);
-    if (!measurer ||
-        !search_start(search, measurer, (Goal){.roofline = replay->pools.roofline}, error) ||
-        !search_run(search, error) || !search_settle(search, error))
+    if (!measurer || !search_start(search, measurer, 0, error) || !search_run(search, error) ||
+        !search_settle(search, error))
         return false;
     tree_put_number(result, "searched_until", seconds_spent(search));
     Tree *totals = tree_put_object(result, "result");

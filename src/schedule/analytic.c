@@ -4,7 +4,6 @@
 #include "schedule/backend.h"
 #include "schedule/ukernel.h"
 
-#include <math.h>
 #include <string.h>
 
 enum { MAX_ROUNDS = 4 };
@@ -68,9 +67,32 @@ static Descent descend(const Space *space, const Ukernel *partial, int stages, u
     return descent;
 }
 
+// The cheapest uKernels of the structures so far. Among equals the earlier one leads.
+typedef struct {
+    int count;
+    Ukernel at[1 + MOST_RUNNERS_UP];
+    double cycles[1 + MOST_RUNNERS_UP];
+} Ranking;
+
+static void rank(Ranking *ranking, const Descent *found) {
+    int place = 0;
+    for (; place < ranking->count && found->cycles >= ranking->cycles[place]; place++)
+        if (memcmp(&ranking->at[place], &found->best, sizeof found->best) == 0)
+            return; // a way to fuse that was not legal has been repaired to another
+    if (place == COUNT_OF(ranking->at))
+        return;
+    ranking->count += ranking->count < COUNT_OF(ranking->at);
+    for (int i = ranking->count - 1; i > place; i--) {
+        ranking->at[i] = ranking->at[i - 1];
+        ranking->cycles[i] = ranking->cycles[i - 1];
+    }
+    ranking->at[place] = found->best;
+    ranking->cycles[place] = found->cycles;
+}
+
 // Tries every way to fuse up to three stages. Among more, a phase may end only after the first
 // stage or after one that has weights.
-static void try_fusions(const Space *space, const Ukernel *partial, Descent *best) {
+static void try_fusions(const Space *space, const Ukernel *partial, Ranking *ranking) {
     const Pipeline *pipeline = space_pipeline(space, partial->algorithm);
     int stages = pipeline->nests.count;
     uint32_t all = (1U << (stages - 1)) - 1, decided = 0;
@@ -83,8 +105,7 @@ static void try_fusions(const Space *space, const Ukernel *partial, Descent *bes
         if (unfused & decided)
             continue;
         Descent found = descend(space, partial, stages, all & ~unfused);
-        if (!(found.cycles >= best->cycles))
-            *best = found;
+        rank(ranking, &found);
     }
 }
 
@@ -97,27 +118,40 @@ Ukernel ukernel_undecided(int algorithm) {
 }
 
 Ukernel ukernel_complete(const Space *space, const Ukernel *partial) {
-    Descent best = {.cycles = NAN};
-    try_fusions(space, partial, &best);
-    return best.best;
+    Ranking ranking = {0};
+    try_fusions(space, partial, &ranking);
+    return ranking.at[0];
+}
+
+static Schedule choose(const Space *space, RunnersUp *runners_up) {
+    runners_up->count = 0;
+    if (space->typical)
+        return design_default(space);
+    Ranking ranking = {0};
+    list_each (pipeline, space->pipelines) {
+        Ukernel partial = ukernel_undecided(pipeline->algorithm);
+        try_fusions(space, &partial, &ranking);
+    }
+    for (int i = 1; i < ranking.count; i++)
+        runners_up->at[runners_up->count++] = ranking.at[i];
+    return schedule_of(ranking.at[0]);
 }
 
 Schedule schedule_default(const Space *space) {
-    if (space->knows_default)
-        return space->known_default;
-    if (space->typical)
-        return design_default(space);
-    Descent best = {.cycles = NAN};
-    list_each (pipeline, space->pipelines) {
-        Ukernel partial = ukernel_undecided(pipeline->algorithm);
-        try_fusions(space, &partial, &best);
-    }
-    return schedule_of(best.best);
+    return space->knows_default ? space->known_default : choose(space, &(RunnersUp){0});
+}
+
+RunnersUp schedule_runners_up(const Space *space) {
+    RunnersUp runners_up = space->known_runners_up;
+    if (!space->knows_default)
+        choose(space, &runners_up);
+    return runners_up;
 }
 
 static void learn_default(void *spaces, int number) {
     Space *space = ((Space *const *)spaces)[number];
-    space->known_default = schedule_default(space);
+    if (!space->knows_default)
+        space->known_default = choose(space, &space->known_runners_up);
     space->knows_default = true;
 }
 

@@ -55,7 +55,18 @@ typedef struct Space Space; // space_create, in backend/backend.h, makes one
 // The analytic model's choice. It measures nothing and is the same every time.
 Schedule schedule_default(const Space *space);
 
-// Works it out for each space, on all cores, so that asking for it costs nothing from then on.
+// A schedule's *structure* is its algorithm and the stages that it fuses. The *runners-up* are the
+// analytic model's choices for other structures than the default's, the cheapest first. A task with
+// run-time dimensions has none.
+enum { MOST_RUNNERS_UP = 12 };
+typedef struct {
+    int count;
+    Ukernel at[MOST_RUNNERS_UP];
+} RunnersUp;
+
+RunnersUp schedule_runners_up(const Space *space);
+
+// Works both out for each space, on all cores, so that asking for them costs nothing from then on.
 void spaces_learn_defaults(Space *const *spaces, int count);
 
 Schedule schedule_sample(const Space *space, Random *random);

@@ -30,6 +30,7 @@ struct Space {
 
     bool knows_default;
     Schedule known_default;
+    RunnersUp known_runners_up;
 };
 
 // space_create, given the target's back end.

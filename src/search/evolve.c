@@ -1,5 +1,4 @@
 // Guided evolution: breeding schedules that the cost model likes, from those known to be good.
-#include "schedule/space.h"
 #include "search/population.h"
 #include "search/strategy.h"
 
@@ -8,9 +7,8 @@
 // Ansor breeds 2,048 at a time and then measures for a minute. Here a round is measured in a
 // second.
 enum { GENERATIONS = 4, BROOD = 128, NEIGHBOURS = 192, STRANGERS = 64 };
-enum { MOST_SEEDS = 32, SEEDED_STRUCTURES = 12, SEED_SAMPLES = 128, SEED_STEPS = 600 };
 #define RANDOM_SHARE 0.05 // of the trials
-#define LEAST_SCORE 1e-6F // scores are divided, and trees by themselves may predict none
+#define LEAST_SCORE 1e-6F // trees by themselves may predict none
 
 // Ansor measures the schedules with the highest scores. With a few trials a round those would be
 // copies of the best that differ where it hardly matters, since the model is surest of them. So a
@@ -20,8 +18,7 @@ enum { MOST_SEEDS = 32, SEEDED_STRUCTURES = 12, SEED_SAMPLES = 128, SEED_STEPS =
 #define STRUCTURE_BONUS 0.3 // ...and between two
 #define CHANGE_PENALTY 0.004
 
-// A schedule's *structure* is its algorithm and the stages that it fuses. The other decisions of a
-// good schedule with one structure say little about those of another.
+// The other decisions of a good schedule with one structure say little about those of another.
 static int coverage_structure(const Schedule *schedule) {
     int structure = schedule->ukernels[0].algorithm;
     for (int stage = MAX_STAGES - 1; stage >= 0; stage--)
@@ -85,80 +82,12 @@ static double coverage_bonus(const Coverage *coverage, const Schedule *schedule)
 }
 
 typedef struct {
-    Schedule schedule;
-    double cycles;
-} Costed;
-
-static Costed costed(const Study *study, Schedule schedule) {
-    return (Costed){schedule, study_cost(study, &schedule).cycles};
-}
-
-// Downhill on the analytic cost, and along its plateaus, without changing the structure.
-static Schedule descend(const Study *study, Costed start, Random *random) {
-    int structure = coverage_structure(&start.schedule);
-    for (int step = 0; step < SEED_STEPS; step++) {
-        Costed next = costed(study, study_mutate(study, &start.schedule, random));
-        if (coverage_structure(&next.schedule) == structure && next.cycles <= start.cycles)
-            start = next;
-    }
-    return start.schedule;
-}
-
-// Mutations never change the algorithm, and land at a poor point when they change what is fused. So
-// each structure gets local optima of the analytic model, from the cheapest of some random
-// schedules.
-static void add_seeds(Study *study, Random *random) {
-    Costed starts[SEEDED_STRUCTURES];
-    int count = 0;
-    for (int i = 0; i < SEED_SAMPLES; i++) {
-        Costed sample = costed(study, study_sample(study, random));
-        int structure = coverage_structure(&sample.schedule), at = 0;
-        while (at < count && coverage_structure(&starts[at].schedule) != structure)
-            at++;
-        if (at == count && count < SEEDED_STRUCTURES)
-            starts[count++] = sample;
-        else if (at < count && sample.cycles < starts[at].cycles)
-            starts[at] = sample;
-    }
-    for (int i = 0; i < count; i++)
-        list_push(study->arena, &study->seeds, descend(study, starts[i], random));
-}
-
-typedef struct {
     const Study *study;
     const CostModel *model;
     Population *population;
     Coverage coverage;
     double *fitness; // for each member: its score and its bonus
-    bool heeds_surprises;
-    float *surprises; // for each observation: the logarithm of its score over the model's
 } Evolution;
-
-static int differences(const Schedule *a, const Schedule *b, int stages) {
-    int count = 0;
-    for (int stage = 0; stage < stages; stage++)
-        for (int i = 0; i < DECISION_COUNT; i++)
-            count += a->ukernels[0].decisions[stage][i] != b->ukernels[0].decisions[stage][i];
-    return count;
-}
-
-// The trees learn what holds across tasks, and only now and then. What they have not learnt is
-// taken from the nearest measured schedules: the neighbours of a surprise will surprise alike.
-static float nearby_surprise(const Evolution *evolution, const Schedule *schedule) {
-    const Study *study = evolution->study;
-    int stages = space_pipeline(study->space, schedule->ukernels[0].algorithm)->nests.count;
-    int structure = coverage_structure(schedule);
-    double sum = 0, weights = 0;
-    for (int i = 0; i < study->observations.count; i++) {
-        const Schedule *seen = &study->observations.at[i].schedule;
-        if (coverage_structure(seen) != structure)
-            continue;
-        double weight = ldexp(1, -2 * differences(seen, schedule, stages));
-        sum += weight * evolution->surprises[i];
-        weights += weight;
-    }
-    return weights > 0 ? (float)(sum / weights) : 0;
-}
 
 static bool score_newcomers(Evolution *evolution, Error *error) {
     const Study *study = evolution->study;
@@ -167,14 +96,9 @@ static bool score_newcomers(Evolution *evolution, Error *error) {
     if (!population_score(population, evolution->model, study, error))
         return false;
     for (int i = first; i < population->count; i++) {
-        population->scores[i] = fmaxf(population->scores[i], LEAST_SCORE);
-        if (i < study->observations.count) {
-            float measured = model_score(study, study->observations.at[i].relative);
-            evolution->surprises[i] = logf(measured / population->scores[i]);
-            population->scores[i] = measured;
-        } else if (evolution->heeds_surprises) {
-            population->scores[i] *= expf(nearby_surprise(evolution, &population->schedules[i]));
-        }
+        population->scores[i] = i < study->observations.count
+                                    ? model_score(study, study->observations.at[i].relative)
+                                    : fmaxf(population->scores[i], LEAST_SCORE);
         evolution->fitness[i] =
             population->scores[i] + coverage_bonus(&evolution->coverage, &population->schedules[i]);
     }
@@ -219,26 +143,24 @@ bool evolve(Round *round, Error *error) {
     Arena *arena = round->arena;
     Study *study = round->study;
     Random *random = round->random;
-    if (study->seeds.count < MOST_SEEDS - SEEDED_STRUCTURES && !(round->left_out & PART_SEEDS))
-        add_seeds(study, random);
     int capacity =
-        MOST_OBSERVATIONS + 1 + MOST_SEEDS + NEIGHBOURS + STRANGERS + GENERATIONS * BROOD;
+        MOST_OBSERVATIONS + 1 + MOST_RUNNERS_UP + NEIGHBOURS + STRANGERS + GENERATIONS * BROOD;
     Population members = population_create(arena, capacity), *population = &members;
     Evolution evolution = {
         .study = study,
         .model = round->model,
         .population = population,
         .coverage = {&study->best, &study->cost, !(round->left_out & PART_BONUS)},
-        .heeds_surprises = !(round->left_out & PART_SURPRISES),
-        .fitness = arena_array(arena, double, capacity),
-        .surprises = arena_array(arena, float, MOST_OBSERVATIONS)};
+        .fitness = arena_array(arena, double, capacity)};
     list_each (seen, study->observations) {
         coverage_add(&evolution.coverage, &seen->schedule);
         population_admit(population, seen->schedule);
     }
     population_admit(population, study->analytic);
-    list_each (seed, study->seeds)
-        population_admit(population, *seed);
+    // Mutations never change the algorithm, and land at a poor point when they change what is
+    // fused.
+    for (int i = 0; i < study->runners_up.count && !(round->left_out & PART_RUNNERS_UP); i++)
+        population_admit(population, study_nearest(study, schedule_of(study->runners_up.at[i])));
     for (int i = 0; i < NEIGHBOURS; i++)
         population_admit(population, study_mutate(study, &study->best, random));
     for (int i = 0; i < STRANGERS; i++)

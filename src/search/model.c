@@ -16,14 +16,14 @@ static const TreeShape shapes[] = {
 };
 
 struct CostModel {
-    ModelKind kind;
+    CostModelKind kind;
     int columns; // features
     Trees *trees;
     int trials; // that its studies had when it was fitted
     int rows;   // that it was fitted to
 };
 
-CostModel *model_create(Arena *arena, ModelKind kind) {
+CostModel *model_create(Arena *arena, CostModelKind kind) {
     CostModel *model = arena_new(arena, CostModel);
     *model = (CostModel){kind, kind == MODEL_UNAIDED ? COUNTED_FEATURES : ANALYTIC_FEATURES,
                          trees_create(arena, shapes[kind])};

@@ -9,11 +9,11 @@ typedef enum {
     MODEL_PLAIN,   // Ansor's: trees learn the score itself, and know nothing until they have
     MODEL_GUIDED,  // the analytic model estimates it, and trees learn by what factor that is off
     MODEL_UNAIDED, // plain, and without the analytic estimates among its features; for benchmarks
-} ModelKind;
+} CostModelKind;
 
 typedef struct CostModel CostModel;
 
-CostModel *model_create(Arena *arena, ModelKind kind);
+CostModel *model_create(Arena *arena, CostModelKind kind);
 
 // Whether the studies have had enough new trials to be worth fitting again.
 bool model_is_stale(const CostModel *model, StudyList studies);

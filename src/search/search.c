@@ -1,22 +1,14 @@
 #include "search/search.h"
 
 #include "base/number.h"
-#include "schedule/arithmetic.h"
 #include "search/queue.h"
 #include "search/turns.h"
 
 #include <math.h>
 
-#define LAST_SHARE 0.15 // of the budget; the rounds in it are the last
-#define NEAR_LIMIT 1.03 // a task this close to its limit has nothing to gain that timing can see
-#define PAST_LIMIT 0.9  // one this far under it shows that the machine was busy when it was probed
-
 // Of the time, at most. Where building is slow, trials of heavy tasks are worth more than baselines
 // of light ones.
 #define BASELINE_SHARE 0.5
-
-// Of the model's time. In a heavier task even a limit's error is worth having.
-#define HEAVY_SHARE 0.05
 
 enum { FIRST_PLAYOFF = 512 }; // trials; a long search has one whenever their number has doubled
 
@@ -79,36 +71,9 @@ static ProposalList baselines_due(Arena *arena, const Search *search) {
     return due;
 }
 
-// A call takes at least as long as its arithmetic, and as reading its weights.
-static double seconds_of(const Pipeline *pipeline, Roofline roofline) {
-    double computing = 0, bytes = 0;
-    list_each (nest, pipeline->nests) {
-        double peak = roofline.peaks[stage_arithmetic(nest->stage)];
-        computing += peak > 0 ? stage_flops(nest->stage) / peak : 0;
-        bytes += nest->packs_weights ? nest->weight_bytes : 0;
-    }
-    return fmax(computing, roofline.bandwidth > 0 ? bytes / roofline.bandwidth : 0);
-}
-
-// An algorithm may trade arithmetic for larger weights, so each has its own limit.
-static double limit_seconds(const Space *space, Roofline roofline) {
-    double seconds = INFINITY;
-    list_each (pipeline, space->pipelines)
-        seconds = fmin(seconds, seconds_of(pipeline, roofline));
-    return seconds;
-}
-
-// A task with run-time dimensions has its rates measured, and takes no turns.
-bool search_heeds_limits(const Search *search) {
-    bool has_fixed_task = false;
-    for (const Study *study = search->studies; study < search->studies + search->count; study++)
-        has_fixed_task |= !study->task->dimensions.count;
-    return has_fixed_task && search->strategy->heeds_limits;
-}
-
-bool search_start(Search *search, Measurer *measurer, Goal goal, Error *error) {
+bool search_start(Search *search, Measurer *measurer, double goal, Error *error) {
     search->measurer = measurer;
-    search->goal = goal.latency;
+    search->goal = goal;
     search->started = queue_now(search);
     double seconds = measurer->seconds_left(measurer);
     search->reserve = isfinite(seconds) ? (1 - BASELINE_SHARE) * fmax(seconds, 0) : 0;
@@ -117,11 +82,8 @@ bool search_start(Search *search, Measurer *measurer, Goal goal, Error *error) {
     for (ProposalList due;
          is_well && queue_budget(search) && (due = baselines_due(arena, search)).count;)
         is_well = search_try(search, due.at, due.count, error);
-    for (Study *study = search->studies; study < search->studies + search->count; study++) {
+    for (Study *study = search->studies; study < search->studies + search->count; study++)
         study->is_retired |= study->seconds == 0;
-        if (search->strategy->heeds_limits)
-            study->limit = limit_seconds(study->space, goal.roofline);
-    }
     search->reserve = search->strategy->has_playoff ? playoff_reserve(search) : 0;
     return is_well;
 }
@@ -161,15 +123,13 @@ static bool propose(Arena *arena, Search *search, TurnList turns, const Turn *fi
                     ProposalList *proposals, Error *error) {
     Study *study = &search->studies[first->task];
     const ModelGroup *group = group_of(search, study);
-    int64_t left = queue_budget(search);
     Round round = {.task = first->task,
                    .study = study,
                    .family = group->members,
                    .model = group->model,
                    .random = &search->random,
                    .left_out = search->strategy->left_out,
-                   .share = search_share(search, study),
-                   .is_last = (double)left < LAST_SHARE * (double)(left + search->counts.trials)};
+                   .share = search_share(search, study)};
     int foreseen = 0;
     list_each (turn, turns) {
         if (turn->task == first->task && turn < first)
@@ -193,13 +153,6 @@ static bool propose(Arena *arena, Search *search, TurnList turns, const Turn *fi
     return is_filled;
 }
 
-static void heed_limit(const Search *search, Study *study) {
-    if (study->seconds < PAST_LIMIT * study->limit)
-        study->limit = 0;
-    study->is_retired |=
-        study->seconds <= NEAR_LIMIT * study->limit && search_share(search, study) < HEAVY_SHARE;
-}
-
 static bool run_turns(Arena *arena, Search *search, TurnList turns, Error *error) {
     ProposalList proposals = {0};
     list_each (turn, turns)
@@ -207,11 +160,8 @@ static bool run_turns(Arena *arena, Search *search, TurnList turns, Error *error
             return false;
     if (!search_try(search, proposals.at, proposals.count, error))
         return false;
-    list_each (turn, turns) {
-        Study *study = &search->studies[turn->task];
-        study_end_round(study);
-        heed_limit(search, study);
-    }
+    list_each (turn, turns)
+        study_end_round(&search->studies[turn->task]);
     return true;
 }
 

@@ -81,23 +81,9 @@ struct Search {
 // Carries on from the database. The search lives in `arena`.
 Search *search_open(Arena *arena, const SearchSetup *setup, Error *error);
 
-// As measured with the threads that tasks will have; zero where unknown.
-typedef struct {
-    double peaks[TYPE_COUNT]; // operations a second, by the type that they compute in
-    double bandwidth; // bytes a second, from wherever the weights stay between two inferences
-} Roofline;
-
-// When there is no point in going on. Zeros stand for none.
-typedef struct {
-    double latency;    // the model is fast enough at this share of its untuned time
-    Roofline roofline; // no task can be faster than this allows
-} Goal;
-
-// Whether `search_run` has a use for a roofline, which takes over a second to measure.
-bool search_heeds_limits(const Search *search);
-
-// Times the best of each task. The measurer must last as long as the search is tried or run.
-bool search_start(Search *search, Measurer *measurer, Goal goal, Error *error);
+// Times the best of each task. The measurer must last as long as the search is tried or run. The
+// model is fast enough at the share `goal` of its untuned time; 0 stands for none.
+bool search_start(Search *search, Measurer *measurer, double goal, Error *error);
 
 // Gives each a trial, in order, while the budget lasts. It skips those that have had one.
 bool search_try(Search *search, const Proposal *proposals, int count, Error *error);

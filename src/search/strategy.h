@@ -10,10 +10,8 @@ typedef struct Search Search; // search.h
 // The ways in which "auto" fills a round. Only a benchmark leaves one out, to see what it earns.
 typedef enum {
     PART_SIBLINGS = 1 << 0,
-    PART_DESCENT = 1 << 1,
-    PART_SEEDS = 1 << 2, // evolve.c describes this and the next two
-    PART_BONUS = 1 << 3,
-    PART_SURPRISES = 1 << 4,
+    PART_RUNNERS_UP = 1 << 1,
+    PART_BONUS = 1 << 2, // evolve.c describes it
 } RoundPart;
 
 // The schedules of one round, which a strategy chooses.
@@ -27,7 +25,6 @@ typedef struct {
     unsigned left_out; // the strategy's
     double share;      // the task's, of the model's time
     int wanted;
-    bool is_last; // the budget is nearly spent
 
     ProposalList proposals; // untried, all different; none when the task is exhausted
 } Round;
@@ -44,13 +41,12 @@ typedef struct {
     // It is shown the analytic schedules and the database, and may take from other models.
     bool starts_warm;
 
-    ModelKind model;
+    CostModelKind model;
     bool has_one_model;    // for all tasks, instead of one for each family
     double training_share; // a model is fitted again only while fitting has taken less of the time
 
     bool foresees;       // a round is followed by a smaller one for a relative: see turns.h
     bool batches_rounds; // several rounds are built at once, so none waits for what the last taught
-    bool heeds_limits;   // a task near the hardware's limit gets fewer trials
     bool has_playoff;
     unsigned left_out; // RoundParts
 

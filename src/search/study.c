@@ -98,6 +98,7 @@ bool study_open(Study *study, Arena *arena, const PlanTask *used, const Space *s
         set_best(study, &winner, study->stored.relative);
     if (!starts_warm)
         return true;
+    study->runners_up = schedule_runners_up(space);
     set_leader(study, &study->best, study->relative);
     observe(study, &study->best, study->relative);
     bool is_read = read_history(study, error);

@@ -16,9 +16,9 @@ typedef enum {
     ORIGIN_BASELINE, // the analytic schedule, or the stored best
     ORIGIN_EVOLVED,
     ORIGIN_RANDOM,
-    ORIGIN_SIBLING, // from a tuned member of the task's family
-    ORIGIN_DESCENT, // one step from the task's best
-    ORIGIN_DONOR,   // from another model, or another platform
+    ORIGIN_SIBLING,   // from a tuned member of the task's family
+    ORIGIN_RUNNER_UP, // the analytic model's choice for another structure
+    ORIGIN_DONOR,     // from another model, or another platform
     ORIGIN_UKERNEL,
     ORIGIN_PLAYOFF, // it has had its trial, and is timed again at the end
     ORIGIN_SPLIT,   // its threads divide the work as its neighbours' can
@@ -26,7 +26,7 @@ typedef enum {
 } Origin;
 
 static inline const char *origin_name(Origin origin) {
-    return (const char *[ORIGIN_COUNT]){"baseline", "evolved", "random",  "sibling", "descent",
+    return (const char *[ORIGIN_COUNT]){"baseline", "evolved", "random",  "sibling", "runner-up",
                                         "donor",    "ukernel", "playoff", "split"}[origin];
 }
 
@@ -73,9 +73,9 @@ typedef struct {
     const Archive *archive;
     int calls; // in one inference
     int family;
-    double limit; // seconds that the hardware needs for one call; 0 if unknown
 
     Schedule analytic;
+    RunnersUp runners_up; // none if it starts cold
     Schedule best;
     Origin origin;   // the best's
     double relative; // the best's
@@ -90,8 +90,7 @@ typedef struct {
     Map tried;                      // the hash of every schedule that has had a trial
     int trials;                     // including those of earlier runs
     int earlier_trials;
-    int quiet;            // trials of this run since the leader last changed
-    List(Schedule) seeds; // analytically cheap schedules; evolve.c finds them
+    int quiet; // trials of this run since the leader last changed
 
     double proven;     // the best's relative time after the last playoff, or at first
     int proven_trials; // how many there had been then

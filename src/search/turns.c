@@ -3,8 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#define HINDSIGHT 0.2       // the weight of recent progress, against that of the optimistic guess
-#define LEAST_HEADROOM 0.05 // a limit is measured at another moment, and may be that far off
+#define HINDSIGHT 0.2 // the weight of recent progress, against that of the optimistic guess
 
 // Some algorithms skip most of the operations that a task counts.
 static bool are_similar(const Study *a, const Study *b) {
@@ -31,9 +30,8 @@ double gradient_of(const Study *studies, int count, int which) {
         return -INFINITY;
     double earlier = now * study->past[REMEMBERED_ROUNDS - 1] / study->leader.relative;
     double backward = isnormal(earlier) ? (now - earlier) / (REMEMBERED_ROUNDS - 1) : 0;
-    double headroom = fmax(now - study->limit, LEAST_HEADROOM * now);
     double next =
-        fmin(now - headroom / study->rounds, time_at_half_the_best_rate(studies, count, study));
+        fmin(now - now / study->rounds, time_at_half_the_best_rate(studies, count, study));
     return study->calls * (HINDSIGHT * backward + (1 - HINDSIGHT) * (next - now));
 }
 

@@ -2,8 +2,6 @@
 // the budget.
 #include "measure/real_measurer.h"
 #include "package/cache.h"
-#include "package/probes.h"
-#include "schedule/arithmetic.h"
 #include "search/splits.h"
 #include "tune/tuning.h"
 
@@ -25,32 +23,6 @@ void tuning_update_reserve(Tuning *tuning) {
                    2 * tuning->untuned.runner->load_seconds;
     tuning->reserve =
         BUILD_MARGIN * fmax(tuning->build_seconds - saved, 0) + (tuning->plans.rival ? rival : 0);
-}
-
-// Without it the search only spends its time a little worse, so a failure is no error.
-static Roofline measure_roofline(const Tuning *tuning) {
-    const TuneSetup *setup = tuning->setup;
-    if (setup->machines->is_away || setup->choices.transfer == TRANSFER_ONLY ||
-        !search_heeds_limits(tuning->search))
-        return (Roofline){0};
-    const Tree *manifest = tuning->untuned.draft->manifest;
-    size_t bytes = (size_t)integer_in(manifest, "hot_weight_bytes");
-    SCRATCH(arena);
-    Error ignored;
-    Probes *probes =
-        probes_create(arena, setup->blueprint.target, setup->blueprint.threads, &ignored);
-    if (!probes)
-        return (Roofline){0};
-    Roofline roofline = {.bandwidth = probes_bandwidth(probes, bytes)};
-    for (int i = 0; i < tuning->search->count; i++) {
-        const Space *space = tuning->searched->spaces[i];
-        list_each (pipeline, space->pipelines) {
-            Type type = space_arithmetic(space, pipeline->algorithm);
-            if (roofline.peaks[type] == 0)
-                roofline.peaks[type] = probes_peak(probes, type);
-        }
-    }
-    return roofline;
 }
 
 static bool transfer(const Tuning *tuning, Measurer *measurer, Error *error) {
@@ -90,9 +62,8 @@ static bool take_steps(const Tuning *tuning, Cutoff cutoff, Error *error) {
         real.analytic = cache_first_kernels(searched->cache);
     Measurer *measurer = real_measurer_create(arena, &real);
     Latency latency = setup->choices.latency;
-    Goal goal = {latency.share > 0 ? latency.share
-                                   : latency.seconds / tuning->untuned.runner->seconds,
-                 measure_roofline(tuning)};
+    double goal =
+        latency.share > 0 ? latency.share : latency.seconds / tuning->untuned.runner->seconds;
     return search_start(tuning->search, measurer, goal, error) &&
            (!tuning->transfer || transfer(tuning, measurer, error)) &&
            (setup->choices.transfer == TRANSFER_ONLY ||

@@ -76,7 +76,7 @@ def subject(tmp_path_factory):
             each["relative"] = 2
         next(each for each in others if each["is_random"])["relative"] = 0.5
         task |= {"seconds": 1e-3, "noise": [0.01, -0.01, 0, 0.02, -0.02]}
-    pools |= {"peaks": [0] * len(pools["peaks"]), "bandwidth": 0, "build_seconds": 100}
+    pools["build_seconds"] = 100
     subject.pools_path.parent.mkdir()
     subject.pools_path.write_text(json.dumps(pools))
     return subject

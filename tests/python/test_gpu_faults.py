@@ -28,7 +28,6 @@ def tuned(kintune, stand_in, tmp_path_factory):
     """A run on the second of two unlike GPUs, each of which allows one process."""
     folder = tmp_path_factory.mktemp("tuned")
     dense(folder / "model.onnx")
-    (folder / "cc").write_text(f'echo "$@" >>"{folder}/compiled"; exec cc "$@"')
     env = {
         "LD_LIBRARY_PATH": str(stand_in("driver.cpp", "libcuda.so.1").parent),
         "STAND_IN_LOG": str(folder / "calls"),
@@ -36,7 +35,6 @@ def tuned(kintune, stand_in, tmp_path_factory):
         "STAND_IN_OLD": "0",
         "STAND_IN_EXCLUSIVE": str(folder),
         "NVCC": EMULATING_NVCC,
-        "CC": f"sh '{folder}/cc'",
     }
     options = ("--target", "cuda", "--devices", "1,", "--trials", 1, "--db", folder / "db")
     files = (folder / "model.onnx", "-o", folder / "out", "--report", folder / "report.json")
@@ -73,12 +71,6 @@ def test_bench_does_not_blame_its_inputs_for_the_device(kintune, tuned):
     said = kintune("bench", tuned.folder / "out", status=1, env=env).stderr
     assert "out of memory" in said
     assert "--inputs" not in said
-
-
-def test_no_cpu_is_probed_for_a_roofline(tuned):
-    compiled = (tuned.folder / "compiled").read_text()
-    assert "candidates-" in compiled
-    assert "probes.c" not in compiled
 
 
 def test_samples_and_profiles_are_queued_before_they_start(tuned):

@@ -133,7 +133,7 @@ static void rows_are_divided_only_where_that_pays(void **state) {
                              {workshop_open(shop, STORE_WRITE), shop->platform, "cc"},
                              DEFAULT_METHOD};
         Search *search = search_open(shop->arena, &setup, &shop->error);
-        assert_true(search_start(search, &script.measurer, (Goal){0}, &shop->error));
+        assert_true(search_start(search, &script.measurer, 0, &shop->error));
         for (int run = 0; run < 2; run++) // the second has nothing new to try
             assert_true(splits_match(search, 10, 10, &shop->error));
         assert_int_equal(search->counts.trials, 1);

@@ -130,7 +130,7 @@ static void close_plans_are_tuned_together_as_one_model(void **state) {
                          DEFAULT_METHOD};
     Script script = script_create(a_millisecond, NULL);
     Search *search = search_open(shop->arena, &setup, &shop->error);
-    assert_true(search_start(search, &script.measurer, (Goal){0}, &shop->error));
+    assert_true(search_start(search, &script.measurer, 0, &shop->error));
     assert_int_equal(workshop_sql(shop, "SELECT count(*) FROM models"), 1);
     assert_int_equal(workshop_sql(shop, "SELECT count(*) FROM uses JOIN bests USING (task)"), 4);
 

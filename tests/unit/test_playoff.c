@@ -45,7 +45,7 @@ static const Study *start(Run *run, const char *strategy) {
                          .archive = {workshop_open(shop, STORE_WRITE), shop->platform, "cc"},
                          .method = {strategy_find(strategy), FAMILY_BY_CORE, 0.25}};
     if (!(run->search = search_open(shop->arena, &setup, &shop->error)) ||
-        !search_start(run->search, &run->script.measurer, (Goal){0}, &shop->error))
+        !search_start(run->search, &run->script.measurer, 0, &shop->error))
         test_stop("%s", shop->error.message);
     return &run->search->studies[0];
 }

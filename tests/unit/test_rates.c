@@ -48,7 +48,7 @@ static Standing tune(Workshop *shop, Script *script, int64_t trials, Schedule *s
                          .trials = trials};
     Search *search = search_open(shop->arena, &setup, &shop->error);
     bool *is_stored = arena_array(shop->arena, bool, shop->plan->tasks.count);
-    if (!search || !search_start(search, &script->measurer, (Goal){0}, &shop->error) ||
+    if (!search || !search_start(search, &script->measurer, 0, &shop->error) ||
         !search_run(search, &shop->error) ||
         !store_choose(setup.archive.store, shop->platform, shop->plan, shop->spaces, stored,
                       is_stored, &shop->error))

@@ -64,6 +64,25 @@ static void the_default_is_near_the_cheapest(void **state) {
     }
 }
 
+static void runners_up_follow_the_default_by_cost(void **state) {
+    (void)state;
+    Pool *pool = pool_create(NULL);
+    Space *space = (Space *)space_of(pool, MODEL_THREE_BY_THREE, 2);
+    RunnersUp found = schedule_runners_up(space);
+    assert_true(found.count >= space->pipelines.count - 1 && found.count > 1);
+    Ukernel before = schedule_default(space).ukernels[0];
+    list_each (ukernel, found) {
+        assert_true(ukernel_cost(space, ukernel).cycles >= ukernel_cost(space, &before).cycles);
+        assert_memory_not_equal(ukernel, &before, sizeof before);
+        before = *ukernel;
+    }
+    spaces_learn_defaults(&space, 1);
+    RunnersUp learnt = schedule_runners_up(space);
+    assert_int_equal(learnt.count, found.count);
+    assert_memory_equal(learnt.at, found.at, (size_t)found.count * sizeof before);
+    pool_destroy(pool);
+}
+
 static void whole_patterns_are_one_call(void **state) {
     (void)state;
     static const struct {
@@ -109,6 +128,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bad_text_is_refused_with_its_reason),
         cmocka_unit_test(the_default_is_near_the_cheapest),
+        cmocka_unit_test(runners_up_follow_the_default_by_cost),
         cmocka_unit_test(whole_patterns_are_one_call),
         cmocka_unit_test(a_concatenation_is_written_in_place),
         cmocka_unit_test(a_digest_depends_on_the_task_alone),

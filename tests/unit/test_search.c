@@ -74,7 +74,7 @@ static Run *prepare(Workshop *shop, int64_t trials) {
 static Run *finish(Run *run) {
     Workshop *shop = run->shop;
     Search *search = search_open(shop->arena, &run->setup, &shop->error);
-    if (!search || !search_start(search, &run->script.measurer, (Goal){0}, &shop->error) ||
+    if (!search || !search_start(search, &run->script.measurer, 0, &shop->error) ||
         !search_run(search, &shop->error) || !search_settle(search, &shop->error))
         test_stop("%s", shop->error.message);
     run->standing = search_standing(search);
@@ -162,7 +162,7 @@ static void light_tasks_go_untimed_so_that_heavy_ones_get_trials(void **state) {
     run->script.build_seconds = 1;
     run->script.deadline = MOST_LAYERS + 1;
     Search *search = search_open(shop->arena, &run->setup, &shop->error);
-    assert_true(search && search_start(search, &run->script.measurer, (Goal){0}, &shop->error) &&
+    assert_true(search && search_start(search, &run->script.measurer, 0, &shop->error) &&
                 search_run(search, &shop->error));
     assert_int_equal(search_standing(search).timed, MOST_LAYERS / 2);
     assert_true(search_standing(search).trials >= MOST_LAYERS / 3);

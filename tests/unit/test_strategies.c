@@ -1,6 +1,8 @@
 // The order of rounds, the budget, and what each strategy may know, on a scripted machine.
+#include "backend/backend.h"
 #include "search/search.h"
 #include "search/turns.h"
+#include "support/random_models.h"
 #include "support/test.h"
 #include "support/workshop.h"
 
@@ -21,7 +23,7 @@ typedef struct {
     const double *milliseconds; // of each task's analytic schedule
     Script script;
     SearchSetup setup;
-    Goal goal;
+    double goal;
     List(Entry) log;
     Search *search;
 } Run;
@@ -209,11 +211,11 @@ static void it_stops_at_a_target_latency(void **state) {
         Run *run = prepare_four(is_auto ? "auto" : "family", 0);
         run->script.seconds = shaped;
         run->script.deadline = 60;
-        run->goal.latency = is_auto ? 0.9 : 0.95;
+        run->goal = is_auto ? 0.9 : 0.95;
         Standing standing = search_standing(finish(run)->search);
         assert_int_equal(run->search->ending, END_GOAL);
         assert_true(standing.trials > 0 && run->script.clock < 0.8 * run->script.deadline);
-        assert_true(standing.found <= run->goal.latency * standing.untuned);
+        assert_true(standing.found <= run->goal * standing.untuned);
         release(run);
     }
 }
@@ -227,35 +229,47 @@ static void auto_learns_from_siblings_and_stops_by_itself(void **state) {
     assert_true(standing.latency < 0.9 * standing.untuned);
     assert_true(count_of(run, 1, ORIGIN_SIBLING) + count_of(run, 2, ORIGIN_SIBLING) > 0);
     assert_int_equal(count_of(run, 3, ORIGIN_SIBLING), 0);
-    assert_true(count_of(run, 0, ORIGIN_DESCENT) > 0);
     release(run);
 }
 
-// At 4 GFLOP/s the 48 x 576 x 576 multiply-adds of A take 7.96 ms of its 8. B is far from its
-// limit.
-static int trials_at_the_limit(double other_milliseconds) {
-    Run *run = prepare((int64_t[]){576, 384}, (double[]){8, other_milliseconds}, 2, "auto", 1000);
-    run->goal.roofline.peaks[TYPE_F32] = 4e9;
-    assert_float_equal(finish(run)->search->studies[0].limit, 7.96e-3, 1e-5);
-    int trials = count_of(run, 0, ORIGIN_COUNT);
-    release(run);
-    return trials;
+// A machine whose cores are far apart: a schedule of several phases takes twice as long.
+static double far_apart(Script *script, int task, const Schedule *schedule) {
+    const Space *space = ((const Run *)script->context)->search->studies[task].space;
+    Cost cost = schedule_cost(space, schedule);
+    return 1e-9 * cost.cycles * (cost.phases > 1 ? 2 : 1);
 }
 
-static void a_task_at_its_limit_retires_unless_it_is_heavy(void **state) {
-    (void)state;
-    assert_in_range(trials_at_the_limit(200), 0, 4);
-    assert_in_range(trials_at_the_limit(5.3), 120, 200);
+static bool has_close_runner_up_of_one_phase(const Space *space) {
+    Schedule analytic = schedule_default(space);
+    Cost usual = schedule_cost(space, &analytic);
+    RunnersUp others = schedule_runners_up(space);
+    list_each (ukernel, others) {
+        Cost cost = ukernel_cost(space, ukernel);
+        if (usual.phases > 1 && cost.phases == 1 && cost.cycles < 1.15 * usual.cycles)
+            return true;
+    }
+    return false;
 }
 
-// A peak of 2 GFLOP/s would allow neither task its speed, so it says nothing of them.
-static void a_limit_that_a_task_beats_is_dropped(void **state) {
+static void auto_tries_the_runner_up_with_the_fewest_phases_first(void **state) {
     (void)state;
-    Run *run = prepare((int64_t[]){576, 384}, (double[]){8, 5.3}, 2, "auto", 40);
-    run->goal.roofline.peaks[TYPE_F32] = 2e9;
-    finish(run);
-    assert_int_equal(run->log.count, 40);
-    assert_true(count_of(run, 0, ORIGIN_COUNT) > 8);
+    Run *run = prepare((int64_t[]){64}, NULL, 1, "auto", 4);
+    Workshop *shop = run->shop;
+    Random random = {1};
+    for (int attempt = 0; !attempt || !has_close_runner_up_of_one_phase(shop->spaces[0]);) {
+        assert_true(++attempt < 200);
+        run->setup.plan =
+            plan_create(random_model(shop->pool, MODEL_THREE_BY_THREE, &random), &shop->error);
+        shop->spaces[0] =
+            space_create(shop->pool, run->setup.plan->tasks.at[0].task, &shop->target, 2);
+    }
+    assert_int_equal(run->setup.plan->tasks.count, 1);
+    run->script.seconds = far_apart;
+    const Study *study = finish(run)->search->studies;
+    assert_int_equal(run->log.at[0].origin, ORIGIN_RUNNER_UP);
+    assert_int_equal(schedule_cost(study->space, &run->log.at[0].schedule).phases, 1);
+    assert_true(study->relative < 1.15 / 2);
+    assert_true(count_of(run, 0, ORIGIN_RUNNER_UP) < run->log.count);
     release(run);
 }
 
@@ -276,8 +290,6 @@ static void the_gradient_is_ansors(void **state) {
     assert_float_equal(gradient_of(studies, 3, 2), 0.8 * -25, 1e-6);
     studies[1].rounds = 10; // it has had its chance to catch up
     assert_float_equal(gradient_of(studies, 3, 1), 0.8 * -5, 1e-6);
-    studies[2].limit = 30;
-    assert_float_equal(gradient_of(studies, 3, 2), 0.8 * -10, 1e-6);
 }
 
 // The example of docs/extending.md.
@@ -322,8 +334,7 @@ int main(void) {
         cmocka_unit_test(a_cold_search_is_shown_nothing),
         cmocka_unit_test(it_stops_at_a_target_latency),
         cmocka_unit_test(auto_learns_from_siblings_and_stops_by_itself),
-        cmocka_unit_test(a_task_at_its_limit_retires_unless_it_is_heavy),
-        cmocka_unit_test(a_limit_that_a_task_beats_is_dropped),
+        cmocka_unit_test(auto_tries_the_runner_up_with_the_fewest_phases_first),
         cmocka_unit_test(the_gradient_is_ansors),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

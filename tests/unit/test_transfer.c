@@ -86,7 +86,7 @@ static Run *transfer_from(Workshop *shop, const char *donor, int64_t trials) {
     run->transfer = transfer_open(shop->arena, run->search, donor, &shop->error);
     if (!run->transfer)
         return NULL;
-    if (!search_start(run->search, &run->script.measurer, (Goal){0}, &shop->error) ||
+    if (!search_start(run->search, &run->script.measurer, 0, &shop->error) ||
         !transfer_run(run->transfer, INFINITY, trials, &shop->error))
         test_stop("%s", shop->error.message);
     run->summary = transfer_summary(run->transfer);

@@ -1,8 +1,8 @@
 // The strategy "auto": FamilySeer, starting from all that is known. A round tries first what a
-// sibling has just learnt, then evolution. A task that has stopped gaining ends with coordinate
-// descent (Droplet search), and is then done.
+// sibling has just learnt, then the analytic model's runners-up, then evolution. A task is done
+// once it has stopped gaining.
+#include "base/number.h"
 #include "schedule/adapt.h"
-#include "schedule/space.h"
 #include "search/population.h"
 #include "search/queue.h"
 
@@ -11,20 +11,7 @@
 enum { ROUND_SIZE = 4 }; // small, so that the task scheduler gets to decide often
 enum { LEAST_PATIENCE = 40, MOST_PATIENCE = 120, MODEL_PATIENCE = 400, NEAREST_SIBLINGS = 6 };
 #define HOPELESS_SCORE 0.85 // well beyond the cost model's error near the best
-#define SLIGHT_STAGE 0.03   // of a task's time; a gain there would not be seen
-
-// Proposes the members that the model likes best, until the round has `most`.
-static bool add_hopeful(Round *round, Population *population, Origin origin, int most,
-                        Error *error) {
-    if (!population_score(population, round->model, round->study, error))
-        return false;
-    const int *order = population_rank(round->arena, population);
-    for (int i = 0; i < population->count && round->proposals.count < most; i++)
-        if (population->scores[order[i]] > HOPELESS_SCORE)
-            round_add(round, &population->schedules[order[i]], origin,
-                      population->scores[order[i]]);
-    return true;
-}
+#define PLAUSIBLE 1.2       // times the analytic schedule's cost
 
 // The changes that tuning made to the siblings of the nearest size, made to this task's best.
 static bool add_from_siblings(Round *round, Error *error) {
@@ -43,35 +30,39 @@ static bool add_from_siblings(Round *round, Error *error) {
         Schedule changed = schedule_adapt_change(study->space, &study->best, &before, &after);
         population_admit(&seeds, study_nearest(study, changed));
     }
-    return add_hopeful(round, &seeds, ORIGIN_SIBLING, (round->wanted + 1) / 2, error);
+    if (!population_score(&seeds, round->model, study, error))
+        return false;
+    const int *order = population_rank(round->arena, &seeds);
+    for (int i = 0; i < seeds.count && round->proposals.count < (round->wanted + 1) / 2; i++)
+        if (seeds.scores[order[i]] > HOPELESS_SCORE)
+            round_add(round, &seeds.schedules[order[i]], ORIGIN_SIBLING, seeds.scores[order[i]]);
+    return true;
 }
 
-// The best with one decision moved to the next value below, and to the next above.
-static void admit_steps(Population *steps, const Study *study, int stage, Decision decision) {
-    Choices choices = ukernel_choices(study->space, &study->best.ukernels[0], stage, decision);
-    int32_t value = study->best.ukernels[0].decisions[stage][decision], nearest[2] = {value, value};
-    for (int i = 0; i < choices.count; i++) {
-        if (choices.at[i] < value)
-            nearest[0] = choices.at[i];
-        if (choices.at[i] > value && nearest[1] == value)
-            nearest[1] = choices.at[i];
+// The analytic model errs most between structures, and above all in what it costs to hand data
+// from core to core: that differs severalfold between machines. So those with the fewest phases
+// come first. The round keeps a place for evolution.
+static void add_runners_up(Round *round) {
+    typedef struct {
+        Schedule schedule;
+        double rank;
+        float score;
+    } Offer;
+    const Study *study = round->study;
+    double usual = schedule_cost(study->space, &study->analytic).cycles;
+    List(Offer) offers = {0};
+    list_each (ukernel, study->runners_up) {
+        Schedule schedule = study_nearest(study, schedule_of(*ukernel));
+        Cost cost = study_cost(study, &schedule);
+        double relative = cost.cycles / usual;
+        if (relative <= PLAUSIBLE)
+            list_push(round->arena, &offers,
+                      (Offer){schedule, cost.phases + relative, model_score(study, relative)});
     }
-    for (int side = 0; side < 2; side++) {
-        Schedule step = study->best;
-        step.ukernels[0].decisions[stage][decision] = nearest[side];
-        schedule_repair(study->space, &step);
-        population_admit(steps, study_nearest(study, step));
-    }
-}
-
-static bool add_steps(Round *round, Error *error) {
-    const Cost *cost = &round->study->cost;
-    Population steps = population_create(round->arena, 2 * MAX_STAGES * DECISION_COUNT);
-    for (int stage = 0; stage < cost->stage_count; stage++)
-        for (int decision = 0; decision < DECISION_COUNT; decision++)
-            if (cost->stages[stage].cycles >= SLIGHT_STAGE * cost->cycles)
-                admit_steps(&steps, round->study, stage, decision);
-    return add_hopeful(round, &steps, ORIGIN_DESCENT, round->wanted, error);
+    list_sort(offers, offer, offer->rank);
+    list_each (offer, offers)
+        if (round->proposals.count < max_of(round->wanted - 1, 1))
+            round_add(round, &offer->schedule, ORIGIN_RUNNER_UP, offer->score);
 }
 
 // A task waits for a gain by its share of the model. It also waits for as many trials as earlier
@@ -83,12 +74,11 @@ static bool has_stalled(const Round *round) {
 }
 
 static bool fill_round(Round *round, Error *error) {
-    bool is_stalled = has_stalled(round);
-    bool descends = (is_stalled || round->is_last) && !(round->left_out & PART_DESCENT);
-    if ((!(round->left_out & PART_SIBLINGS) && !add_from_siblings(round, error)) ||
-        (descends && !add_steps(round, error)))
+    if (!(round->left_out & PART_SIBLINGS) && !add_from_siblings(round, error))
         return false;
-    return is_stalled || round->proposals.count == round->wanted || evolve(round, error);
+    if (!(round->left_out & PART_RUNNERS_UP))
+        add_runners_up(round);
+    return has_stalled(round) || round->proposals.count == round->wanted || evolve(round, error);
 }
 
 static int round_size(const Search *search) {
@@ -117,7 +107,6 @@ const Strategy STRATEGY_AUTO = {.name = "auto",
                                 .training_share = 0.05,
                                 .foresees = true,
                                 .batches_rounds = true,
-                                .heeds_limits = true,
                                 .has_playoff = true,
                                 .begin = begin,
                                 .round_size = round_size,
