@@ -94,6 +94,14 @@ def tuned_row(
     return workspace.row("tuning", name, action)
 
 
+def reported(build: Row) -> str:
+    """What `tune` itself said. Where it kept the untuned build, the race shows only noise."""
+    gain = build["gain"]
+    if build["shipped"] == UNTUNED:
+        return "kept untuned"
+    return f"{gain['speedup']:.2f}" if gain["finding"] == "faster" else str(gain["finding"])
+
+
 def gain_table(settings: Settings, rows: dict[str, Row]) -> str:
     lines = [
         [
@@ -102,7 +110,8 @@ def gain_table(settings: Settings, rows: dict[str, Row]) -> str:
             f"{row['build']['seconds']:.0f}",
             str(row["build"]["trials"]),
             row["build"]["plan"],
-            *(f"{latency(row, build):.3g}" for build in (UNTUNED, TUNED)),
+            f"{latency(row, UNTUNED):.3g}",
+            reported(row["build"]),
             ratio(row, TUNED, UNTUNED).with_spread(),
         ]
         for title, row in rows.items()
@@ -111,7 +120,7 @@ def gain_table(settings: Settings, rows: dict[str, Row]) -> str:
     least = min(ratio(row, TUNED, UNTUNED).median for row in rows.values())
     lines.append(["**Geometric mean**", *[""] * 6, f"{mean:.3f}"])
     lines.append(["Least", *[""] * 6, f"{least:.3f}"])
-    header = ["Model", "Threads", "Tune, s", "Trials", "Plan", "Untuned, ms", "Tuned, ms", "Gain"]
+    header = ["Model", "Threads", "Tune, s", "Trials", "Plan", "Untuned, ms", "Reported", "Gain"]
     return table(header, lines)
 
 
