@@ -1,7 +1,7 @@
 """How far a runtime's outputs are from the expected ones."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,8 @@ from bench.engines import EXACT_OPTION, Engine
 
 PARTS, BANDS, LENGTH_SLACK = 16, 16, 0.06  # of sound_error
 TIE = 1e-5  # scores this close may rank either way
+
+Comparison = Callable[[Iterable[NDArray[Any]], Iterable[NDArray[Any]]], float]
 
 
 def relative_error(actual: Iterable[NDArray[Any]], expected: Iterable[NDArray[Any]]) -> float:
@@ -27,6 +29,18 @@ def relative_error(actual: Iterable[NDArray[Any]], expected: Iterable[NDArray[An
         if difference := np.abs(got - wanted).max(initial=0):
             errors.append(float(difference / largest) if (largest := np.abs(wanted).max()) else 1)
     return max(errors, default=0)
+
+
+def mean_error(actual: Iterable[NDArray[Any]], expected: Iterable[NDArray[Any]]) -> float:
+    """The root mean square of the difference, over the output's.
+
+    In int8 one outlier can change by its whole size, even between two modes of ONNX Runtime.
+    """
+    sides = list(actual), list(expected)
+    if math.isinf(relative_error(*sides)):
+        return math.inf
+    pairs = zip(*sides, strict=True)
+    return max(float(np.linalg.norm(a - b) / np.linalg.norm(b)) for a, b in pairs)
 
 
 def loudness(waveform: NDArray[Any]) -> NDArray[Any]:
@@ -70,6 +84,8 @@ def model_error(
 ) -> float:
     if model.score_column is not None:
         return detection_error(actual, expected, model.score_column)
+    if model.original:
+        return mean_error(actual, expected)
     return (sound_error if model.is_chaotic else relative_error)(actual, expected)
 
 

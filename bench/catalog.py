@@ -29,7 +29,7 @@ class Model:
     # Leaves batch and sequence length free and uses PyTorch's fused attention, as general-purpose
     # exports do. Timed models have fixed shapes and plain attention, which the peers fuse best.
     free_dims: bool = False
-    tolerance: float = 1e-3  # allowed error, as a share of the largest output
+    tolerance: float = 1e-3  # of accuracy.model_error
     original: "Model | None" = None  # the float32 model, if this one is in int8
     ranges: tuple[str, ...] = ()  # of a published model, each as `--dim` takes it
     # Rounding changes its waveform throughout, in ONNX Runtime too, so only the sound is compared.

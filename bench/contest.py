@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from bench import timing
-from bench.accuracy import write_case
+from bench.accuracy import Comparison, relative_error, write_case
 from bench.catalog import Arrays, Files
 from bench.engines import EXACT, PEERS, Engine
 from bench.process import in_fresh_process
@@ -63,6 +63,7 @@ class Contest:
         tolerance: float,
         rounds: int,
         excused: Sequence[str] = (),
+        compare: Comparison = relative_error,
     ) -> Row:
         """Each entrant's "errors", and its "milliseconds" in each round.
 
@@ -70,7 +71,7 @@ class Contest:
         """
         engines = {name: self.engine(name) for name in entrants}
         bounds = {name: math.inf if name in excused else tolerance for name in engines}
-        row = asdict(in_fresh_process(timing.alternate, engines, files, bounds, rounds))
+        row = asdict(in_fresh_process(timing.alternate, engines, files, bounds, rounds, compare))
         medians = ", ".join(f"{name} {latency(row, name):.3g}" for name in engines)
         print(f"{self.label}, ms: {medians}", file=sys.stderr)
         return row

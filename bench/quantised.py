@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 
 from bench import machine
-from bench.accuracy import distances
+from bench.accuracy import distances, mean_error
 from bench.catalog import Files, Model, load_arrays, sentences
 from bench.contest import Contest
 from bench.engines import EXACT, PEERS
@@ -46,7 +46,8 @@ def race(contest: Contest, model: Model, case: Files, rounds: int) -> Row:
     """Where the peers' defaults saturate, the one to beat is ONNX Runtime's exact mode."""
     bar = [EXACT] if machine.peers_saturate() else list(PEERS)
     entrants = dict.fromkeys([OURS, FLOAT, *bar, *PEERS])
-    return {"bar": bar} | contest.race(entrants, case, model.tolerance, rounds, [FLOAT, *PEERS])
+    excused = [FLOAT, *PEERS]
+    return {"bar": bar} | contest.race(entrants, case, model.tolerance, rounds, excused, mean_error)
 
 
 def measure(workspace: Workspace, settings: Settings, model: Model, threads: int) -> Row:

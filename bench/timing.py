@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.accuracy import relative_error
+from bench.accuracy import Comparison, relative_error
 from bench.catalog import Arrays, Files, load_arrays
 from bench.engines import Engine, Inference
 from bench.process import BenchError
@@ -60,15 +60,19 @@ def take_turns(loaded: dict[str, Inference], inputs: Arrays, rounds: int) -> dic
 
 
 def alternate(
-    engines: dict[str, Engine], files: Files, bounds: dict[str, float], rounds: int
+    engines: dict[str, Engine],
+    files: Files,
+    bounds: dict[str, float],
+    rounds: int,
+    compare: Comparison = relative_error,
 ) -> Timings:
     inputs, expected = load_arrays(files.inputs), load_arrays(files.expected)
     loaded = {name: engine.load() for name, engine in engines.items()}
     errors = {}
     for name, infer in loaded.items():
-        errors[name] = error = relative_error(infer(inputs), expected.values())
+        errors[name] = error = compare(infer(inputs), expected.values())
         if error > bounds[name]:
-            raise BenchError(f"{name}: the outputs are off by {error:.1e} of the largest")
+            raise BenchError(f"{name}: the outputs are off by {error:.1e}")
     return Timings(errors, take_turns(loaded, inputs, rounds))
 
 
