@@ -24,7 +24,7 @@ typedef struct {
 
     _Atomic uint64_t refused[REMEMBERED]; // hashes of the inputs' forms
     atomic_size_t refusals;
-    atomic_bool has_run;
+    _Atomic uint64_t accepted; // the same of the latest run that Kintune made, or 0
 } Part;
 
 static void warn_of_refusal(const Part *part, const char *when, const char *reason) {
@@ -92,7 +92,7 @@ static void *allocate_output(void *context, int number, int type, int rank, cons
 }
 
 static bool was_refused(Part *part, uint64_t hash) {
-    bool was = !part->session || (part->refusals >= REMEMBERED && !part->has_run);
+    bool was = !part->session || (part->refusals >= REMEMBERED && !part->accepted);
     for (int i = 0; !was && i < REMEMBERED; i++)
         was = part->refused[i] == hash;
     return was;
@@ -135,12 +135,14 @@ static void compute(Job *job, void *context) {
     kintune_error *error =
         kintune_session_call(part->session, run->forms, run->data, allocate_output, run);
     if (!error) {
-        part->has_run = true;
+        part->accepted = run->hash;
         return;
     }
     job_defer(job, release_error, error);
     // If the inputs are at fault this fails too, in the words that ONNX Runtime's users know.
     reserve_run(job, part->provider, &part->reserve, run->node);
+    if (run->hash == part->accepted) // the shapes were not the cause
+        return;
     size_t earlier = part->refusals++;
     part->refused[earlier % REMEMBERED] = run->hash;
     if (!earlier)
@@ -185,16 +187,13 @@ static const char *dimension_name(Job *job, const char *input, const Form *form,
     return name;
 }
 
-// Says whether every input is sure to have one shape.
-static bool choose_options(Job *job, Part *part, Values inputs) {
+static void choose_options(Job *job, Part *part, Values inputs) {
     Form *forms = job_array(job, Form, inputs.count);
     size_t most = 0, count = 0;
     const Names *names = &part->pieces.variables.names;
-    bool has_shapes = true;
     for (size_t i = 0; i < inputs.count; i++) {
         forms[i] = value_form(job, inputs.at[i]);
         most += forms[i].rank;
-        has_shapes &= forms[i].has_shape && names_have(&part->provider->inputs, names->at[i]);
     }
     const char **dimensions = job_array(job, const char *, most);
     for (size_t i = 0; i < inputs.count; i++)
@@ -204,7 +203,6 @@ static bool choose_options(Job *job, Part *part, Values inputs) {
     part->options = kintune_options_create();
     kintune_options_listen(part->options, hear, part);
     provider_apply_settings(job, part->provider, dimensions, count, part->options);
-    return has_shapes && !count;
 }
 
 void part_create(Job *job, const Provider *provider, const OrtGraph *graph, const OrtNode *fused,
@@ -218,11 +216,9 @@ void part_create(Job *job, const Provider *provider, const OrtGraph *graph, cons
 
     Pieces *pieces = &part->pieces;
     Shown shown = pieces_init(job, pieces, graph, fused, &provider->inputs);
-    bool is_fixed = choose_options(job, part, shown.variables);
+    choose_options(job, part, shown.variables);
     serialize_model(job, &pieces->frame, shown.weights, &pieces->inputs, &part->model);
     open_session(part);
-    if (part->session && is_fixed) // the first run meets any failure again, and reports it
-        kintune_error_free(kintune_session_prepare(part->session));
 }
 
 void part_destroy(OrtNodeComputeInfo *info) {

@@ -231,6 +231,18 @@ def test_weights_that_a_session_replaces(registered, rows, settings):
             np.testing.assert_allclose(session.run(None, {"x": x})[0], expected, atol=1e-4)
 
 
+def test_a_replaced_weight_that_only_a_branch_reads(registered):
+    text = """m (bool flip, float[4] x) => (float[4] y) {
+        y = If(flip) <then_branch = t () => (float[4] r) { r = Mul(x, w) },
+                      else_branch = e () => (float[4] r) { r = Neg(x) }>
+    }"""
+    x, w = floats(4), floats(4, seed=1)
+    options, value = onnxruntime.SessionOptions(), onnxruntime.OrtValue.ortvalue_from_numpy(w)
+    options.add_initializer("w", value)
+    session = onnxruntime.InferenceSession(model(text, w=2 * w), options, [PROVIDER])
+    np.testing.assert_array_equal(session.run(None, {"flip": np.array(True), "x": x})[0], x * w)
+
+
 def test_an_output_that_is_bound_to_the_buffer_of_an_input(registered):
     """As a recurrent state is. ONNX Runtime's own last node is element-wise, so it allows that."""
     text = """m (float[40, 40] h) => (float[40, 40] next, float[40, 40] negated) {
@@ -265,10 +277,10 @@ def test_without_a_compiler_onnx_runtime_runs_the_model_and_says_why(compare):
 def test_bad_inputs_fail_a_run_and_not_the_session(registered):
     text = "m (int64[SIZE] ids) => (float[SIZE, 2] y) { y = Gather(table, ids) }"
     table = floats(4, 2)
-    for size in ("3", "n"):  # the first has let go of the model, so the message is Kintune's
+    for size in ("3", "n"):
         source = model(text.replace("SIZE", size), table=table)
         session = onnxruntime.InferenceSession(source, providers=[PROVIDER])
-        with pytest.raises(Exception, match=r"out of (range|data bounds)|outside"):
+        with pytest.raises(Exception, match="out of (range|data bounds)"):
             session.run(None, {"ids": np.array([0, 9, 1])})
         [y] = session.run(None, {"ids": np.array([3, 0, 1])})
         np.testing.assert_array_equal(y, table[[3, 0, 1]])
