@@ -3,7 +3,7 @@
 //
 // Random schedules alone would hold nothing worth finding. So a pool grows in equal parts by random
 // schedules, by mutants of their fastest descendants, and from the fastest of all, which start with
-// the analytic one. No learned model takes part, so the pool favours none.
+// the analytic one and its runners-up. No learned model takes part, so the pool favours none.
 #include "subject.h"
 
 #include "base/clock.h"
@@ -39,6 +39,7 @@ typedef struct {
     int calls;
     List(Member) members; // the analytic schedule is the first
     Map drawn;            // the hash of each schedule that has been drawn
+    RunnersUp runners_up; // that have not been drawn
     int pending;          // in the batch that is being drawn
     int misses;           // draws in a row that gave no new code
 
@@ -91,15 +92,6 @@ static const Member *ranked(const Growing *task, bool is_cold, int64_t rank) {
     return order.count ? order.at[min_of(rank, order.count - 1)] : NULL;
 }
 
-// The analytic model's choice for a random algorithm and way of fusing.
-static Schedule draw_structure(const Space *space, Random *random) {
-    Ukernel sample = schedule_sample(space, random).ukernels[0];
-    Ukernel partial = ukernel_undecided(sample.algorithm);
-    for (int stage = 0; stage < space_pipeline(space, sample.algorithm)->nests.count; stage++)
-        partial.decisions[stage][DECIDE_FUSE] = sample.decisions[stage][DECIDE_FUSE];
-    return schedule_of(ukernel_complete(space, &partial));
-}
-
 // What has helped another task of the family, done to `start`.
 static Schedule draw_change(Grower *grower, int number, const Schedule *start) {
     int other;
@@ -113,17 +105,17 @@ static Schedule draw_change(Grower *grower, int number, const Schedule *start) {
 }
 
 static Schedule draw(Grower *grower, int number, Source source) {
-    const Growing *task = &grower->tasks[number];
+    Growing *task = &grower->tasks[number];
     Random *random = &grower->random;
+    if (source == SOURCE_WARM && task->runners_up.count)
+        return schedule_of(task->runners_up.at[--task->runners_up.count]);
     int64_t rank = random_below(random, 1 + random_below(random, PARENTS));
     const Member *parent = ranked(task, source == SOURCE_COLD, rank);
     if (source == SOURCE_RANDOM || !parent)
         return schedule_sample(task->space, random);
-    switch (source == SOURCE_WARM ? random_below(random, 5) : -1) {
-    case 0: return draw_structure(task->space, random);
-    case 1: return draw_change(grower, number, &ranked(task, false, 0)->schedule);
-    default: return schedule_mutate(task->space, &parent->schedule, random);
-    }
+    if (source == SOURCE_WARM && random_below(random, 4) == 0)
+        return draw_change(grower, number, &ranked(task, false, 0)->schedule);
+    return schedule_mutate(task->space, &parent->schedule, random);
 }
 
 static bool is_new(Growing *task, const Schedule *schedule) {
@@ -260,8 +252,11 @@ static bool time_analytic(Grower *grower, Error *error) {
             return !match.is_broken && fail(error, "an analytic kernel failed: %s", trials[i].note);
         grower->measurer->promote(grower->measurer, &trials[i]);
         Growing *task = &grower->tasks[i];
-        *task = (Growing){subject->spaces[i], subject->plan->tasks.at[i].count,
-                          .drawn = {.arena = grower->arena}, .log_seconds = log(trials[i].seconds),
+        *task = (Growing){subject->spaces[i],
+                          subject->plan->tasks.at[i].count,
+                          .drawn = {.arena = grower->arena},
+                          .runners_up = schedule_runners_up(subject->spaces[i]),
+                          .log_seconds = log(trials[i].seconds),
                           .timings = 1};
         is_new(task, &trials[i].schedule);
         list_push(grower->arena, &task->members, (Member){trials[i].schedule, SOURCE_WARM, 1, NAN});

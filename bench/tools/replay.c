@@ -118,7 +118,8 @@ static void begin_result(Replay *replay, Arena *arena, Tree *result) {
     }
 }
 
-// A warm search starts from each space's default, so this takes its head start and nothing else.
+// A warm search starts from each space's default and runners-up, so this takes its head start and
+// nothing else.
 static Space **with_random_defaults(const Replay *replay, Arena *arena, uint64_t seed) {
     Space **spaces = arena_array(arena, Space *, replay->subject->count);
     Random random = {seed << 32};
@@ -126,6 +127,7 @@ static Space **with_random_defaults(const Replay *replay, Arena *arena, uint64_t
         const Subspace *pool = replay->pools.subspaces[i];
         spaces[i] = arena_copy(arena, replay->subject->spaces[i], sizeof(Space));
         spaces[i]->knows_default = true;
+        spaces[i]->known_runners_up.count = 0;
         spaces[i]->known_default = pool->sample(pool, &random);
     }
     return spaces;

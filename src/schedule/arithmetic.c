@@ -26,7 +26,7 @@ static Type unreduced_arithmetic(const Stage *stage) {
     return type;
 }
 
-Type stage_arithmetic(const Stage *stage) {
+static Type stage_arithmetic(const Stage *stage) {
     int steps = widest_product(stage);
     if (steps > 1)
         return steps == 2 ? TYPE_I16 : TYPE_I8;
@@ -42,7 +42,7 @@ static int busiest_nest(const Pipeline *pipeline) {
     return busiest;
 }
 
-Type space_arithmetic(const Space *space, int algorithm) {
+static Type space_arithmetic(const Space *space, int algorithm) {
     const Pipeline *pipeline = space_pipeline(space, algorithm);
     return stage_arithmetic(pipeline->nests.at[busiest_nest(pipeline)].stage);
 }

@@ -4,12 +4,8 @@
 
 #include "schedule/space.h"
 
-Type stage_arithmetic(const Stage *stage);
-
 // That of the stage with the most operations, as one of the space's algorithms computes the task.
-Type space_arithmetic(const Space *space, int algorithm);
-
-// For users. If any stage is on tensor cores, it is what they multiply: "float16" or "tf32".
+// If any stage is on tensor cores, it is what they multiply: "float16" or "tf32".
 const char *space_arithmetic_name(const Space *space, int algorithm);
 
 bool space_has_one_arithmetic(const Space *space); // whichever algorithm is chosen

@@ -8,7 +8,7 @@
 #include "search/study.h"
 
 // Ansor's measure of a task's potential: the expected change in latency from one more round of
-// studies[which]; zero or less. Only the time above the study's limit counts as there to be saved.
+// studies[which]; zero or less.
 double gradient_of(const Study *studies, int count, int which);
 
 typedef struct {

@@ -41,7 +41,7 @@ static bool add_from_siblings(Round *round, Error *error) {
 
 // The analytic model errs most between structures, and above all in what it costs to hand data
 // from core to core: that differs severalfold between machines. So those with the fewest phases
-// come first. The round keeps a place for evolution.
+// come first. A round of several trials keeps one for evolution.
 static void add_runners_up(Round *round) {
     typedef struct {
         Schedule schedule;
@@ -53,6 +53,8 @@ static void add_runners_up(Round *round) {
     List(Offer) offers = {0};
     list_each (ukernel, study->runners_up) {
         Schedule schedule = study_nearest(study, schedule_of(*ukernel));
+        if (study_has_tried(study, &schedule))
+            continue;
         Cost cost = study_cost(study, &schedule);
         double relative = cost.cycles / usual;
         if (relative <= PLAUSIBLE)
