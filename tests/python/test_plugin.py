@@ -280,7 +280,7 @@ def test_bad_inputs_fail_a_run_and_not_the_session(registered):
     for size in ("3", "n"):
         source = model(text.replace("SIZE", size), table=table)
         session = onnxruntime.InferenceSession(source, providers=[PROVIDER])
-        with pytest.raises(Exception, match="out of (range|data bounds)"):
+        with pytest.raises(Exception, match=r"out of (range|data bounds)"):
             session.run(None, {"ids": np.array([0, 9, 1])})
         [y] = session.run(None, {"ids": np.array([3, 0, 1])})
         np.testing.assert_array_equal(y, table[[3, 0, 1]])
