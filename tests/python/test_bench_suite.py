@@ -155,3 +155,11 @@ def test_only_tied_detections_may_change_places():
     assert error([1, 0, 2, 3, 4]) > 0.1
     assert error([0, 1, 1, 3, 4]) > 0.1
     assert error([0, 1, 2, 3, 4], moved=3) > 0.1
+
+
+def test_in_int8_one_outlier_passes_and_other_outputs_do_not():
+    model, wanted = suite.QUANTISED.models[0], np.ones(100)
+    outlier = np.array([2, *wanted[1:]])
+    assert accuracy.model_error(model, [outlier], [wanted]) == pytest.approx(0.1)
+    for wrong in (-wanted, 0 * wanted, wanted[1:], np.nan * wanted):
+        assert accuracy.model_error(model, [wrong], [wanted]) > model.tolerance
