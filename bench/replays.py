@@ -119,9 +119,9 @@ class Replayed(Subject):
         print(f"{self.name}: replayed {variant.name}", file=sys.stderr)
         return summary(runs, self.times)
 
-    def live(self, variant: Variant) -> Row:
+    def live(self, variant: Variant, seed: int) -> Row:
         folder = self.workspace.scratch(self.benchmark, self.label("live"))
-        (run,) = self.search(variant, folder / "schedules.db", range(1), True)
+        (run,) = self.search(variant, folder / "schedules.db", range(seed, seed + 1), True)
         seconds = min(RETIMING_SECONDS, run["searched_until"] / 4)
         return summary([run], self.retime(curves.changes(run), seconds, KernelTimes({}, {})))
 

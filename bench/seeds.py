@@ -72,6 +72,11 @@ def mean_curves(runs: Runs, axis: Axis) -> tuple[NDArray[np.float64], NDArray[np
     return moments, weights(len(runs)) @ np.array(logs)
 
 
+def reaches(baseline: Runs, rival: Runs, share: float) -> bool:
+    """Whether the rival ends with this share of the baseline's final speed."""
+    return bool((final_speed(rival) / final_speed(baseline)).logs[0] + ROUNDING >= np.log(share))
+
+
 def sooner(baseline: Runs, rival: Runs, share: float, axis: Axis = "seconds") -> Estimate:
     """How many times sooner the rival has this share of the baseline's final speed.
 

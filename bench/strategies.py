@@ -5,6 +5,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, product
 
 from bench import strategy_tables
 from bench.catalog import Model, named
@@ -22,12 +23,13 @@ class Settings:
     seeds: int
     tasks: int = 12
     threads: int = 2
+    live_runs: int = 3
 
 
 FULL = Settings(
     named("resnet50", "mobilenet_v2", "minilm_int8", "whisper_encoder", "kokoro"), 340, 30
 )
-QUICK = Settings(named("minilm"), seconds=12, seeds=3, tasks=4)
+QUICK = Settings(named("minilm"), seconds=12, seeds=3, tasks=4, live_runs=1)
 
 
 def replay(subject: Replayed, variant: Variant) -> Row:
@@ -35,9 +37,9 @@ def replay(subject: Replayed, variant: Variant) -> Row:
     return subject.workspace.row(subject.benchmark, name, partial(subject.replay, variant))
 
 
-def live(subject: Replayed, variant: Variant) -> Row:
-    name = subject.row_name(f"{variant.name}-live")
-    return subject.workspace.row(subject.benchmark, name, partial(subject.live, variant))
+def live(subject: Replayed, variant: Variant, seed: int) -> Row:
+    name = subject.row_name(f"{variant.name}-live-{seed}")
+    return subject.workspace.row(subject.benchmark, name, partial(subject.live, variant, seed))
 
 
 def held_out(subject: Replayed) -> Row:
@@ -57,9 +59,11 @@ def main(workspace: Workspace, settings: Settings) -> Report:
     subjects = [Replayed(workspace, "strategies", model, *sizes) for model in settings.models]
     if not (subjects := list(filter(has_pools, subjects))):
         return FAILED
-    checks = {variant: live(subjects[0], variant) for variant in LIVE}
+    checks: dict[Variant, list[Row]] = {variant: [] for variant in LIVE}
+    for seed, variant in product(range(settings.live_runs), LIVE):
+        checks[variant].append(live(subjects[0], variant, seed))
 
-    print("Nothing more is timed; the replays do not need a quiet machine", file=sys.stderr)
+    print("No more kernels are timed; the replays count only their CPU time", file=sys.stderr)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
         replays = [threads.map(partial(replay, subject), VARIANTS) for subject in subjects]
         results = [
@@ -69,7 +73,7 @@ def main(workspace: Workspace, settings: Settings) -> Report:
             )
         ]
     rows = [row for each in results for row in (*each.replays.values(), each.held_out)]
-    if any("failure" in row for row in (*rows, *checks.values())):
+    if any("failure" in row for row in chain(rows, *checks.values())):
         return FAILED
     return Report(
         [*strategy_tables.sections(results, checks)], len(results) == len(settings.models)

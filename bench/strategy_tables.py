@@ -17,6 +17,8 @@ from bench.table import table
 from bench.workspace import Row
 
 PAPER_SOONER = {0.8: 1.53, 0.9: 1.66, 1.0: 2.49}  # by the share of Ansor's final performance
+NEARLY = 0.99  # level curves reach 100% at times that a thousandth of their speed decides
+SHARES = sorted({*PAPER_SOONER, NEARLY})
 DOMINANT_FAMILY = 0.75  # of a model's time
 
 # What each leaves out of `ansor` and `family` alike, and then out of `family`.
@@ -108,26 +110,33 @@ def pool_table(everything: list[Results]) -> str:
 
 
 def sooner_table(everything: list[Results]) -> str:
+    goals = [*(("analytic", share) for share in SHARES), ("counts only", 1)]
+
     def figures(results: Results) -> list[Estimate]:
         ansor, family = results.against_ansor("analytic", "Both")
-        shares = [seeds.sooner(ansor, family, share) for share in PAPER_SOONER]
-        counted = seeds.sooner(*results.against_ansor("counts only", "Both"), 1)
-        return [*shares, counted, seeds.final_speed(family) / seeds.final_speed(ansor)]
+        times = [seeds.sooner(*results.against_ansor(f, "Both"), share) for f, share in goals]
+        return [*times, seeds.final_speed(family) / seeds.final_speed(ansor)]
 
-    each = [figures(results) for results in everything]
-    rows = [(results.title, row) for results, row in zip(everything, each, strict=True)]
-    several = [
-        row
-        for results, row in zip(everything, each, strict=True)
-        if max(results.family_shares) < DOMINANT_FAMILY
-    ]
-    groups = {"**Geometric mean**": each, f"**No family has {DOMINANT_FAMILY:.0%}**": several}
-    for title, group in groups.items():
-        if group:
-            rows.append((title, [*map(seeds.geometric_mean, zip(*group, strict=True))]))
-    lines = [[title, *(f"{x:.2f}" for x in row[:-1]), f"{row[-1]:.3f}"] for title, row in rows]
-    lines.append(["FamilySeer's paper", *map(str, PAPER_SOONER.values()), "", "1.00-1.17"])
-    shares = [f"To {share:.0%}" for share in PAPER_SOONER]
+    def line(title: str, group: list[Results]) -> list[str]:
+        *times, final = map(seeds.geometric_mean, zip(*map(figures, group), strict=True))
+        marks = (
+            ""
+            if all(seeds.reaches(*each.against_ansor(f, "Both"), share) for each in group)
+            else "†"
+            for f, share in goals
+        )
+        return [title, *(f"{x:.2f}{m}" for x, m in zip(times, marks, strict=True)), f"{final:.3f}"]
+
+    several = [each for each in everything if max(each.family_shares) < DOMINANT_FAMILY]
+    groups = {results.title: [results] for results in everything}
+    groups |= {
+        "**Geometric mean**": everything,
+        f"**No family has {DOMINANT_FAMILY:.0%}**": several,
+    }
+    lines = [line(title, group) for title, group in groups.items() if group]
+    paper = (str(PAPER_SOONER.get(share, "")) for share in SHARES)
+    lines.append(["FamilySeer's paper", *paper, "", "1.00-1.17"])
+    shares = [f"To {share:.0%}" for share in SHARES]
     return table(["Model", *shares, "To 100%, counts only", "Final speed / Ansor's"], lines)
 
 
@@ -139,6 +148,7 @@ def conditions_table(everything: list[Results]) -> str:
             seeds.sooner(ansor, family, 1),
             seeds.sooner(ansor, family, 1, "trials"),
             seeds.sooner(early[0], early[1], 1),
+            seeds.sooner(ansor, family, NEARLY),
             seeds.final_speed(ansor),
         ]
 
@@ -149,7 +159,7 @@ def conditions_table(everything: list[Results]) -> str:
             *sooner, final = map(seeds.geometric_mean, zip(*each, strict=True))
             lines.append([half, features, *(f"{x:.2f}" for x in sooner), f"{final.value:.3f}"])
     header = ["With", "Features", "In time", "In trials", "In time, half the budget"]
-    return table([*header, "Ansor / untuned"], lines)
+    return table([*header, f"In time, to {NEARLY:.0%}", "Ansor / untuned"], lines)
 
 
 def parts_table(everything: list[Results]) -> str:
@@ -174,7 +184,7 @@ def parts_table(everything: list[Results]) -> str:
     return table(["Speed", *titles, "Geometric mean", f"After {ends[1]:.0f} s"], lines)
 
 
-def live_table(results: Results, checks: dict[Variant, Row]) -> str:
+def live_table(results: Results, checks: dict[Variant, list[Row]]) -> str:
     def speeds(share: float, row: Row) -> list[float]:
         return [
             1 / seeds.until([curve], "trials", share * trials)[0][-1].latency
@@ -190,14 +200,28 @@ def live_table(results: Results, checks: dict[Variant, Row]) -> str:
     }
 
     def cell(form: str, values: Callable[[Row], list[float]], variant: Variant) -> str:
-        (found,), replayed = values(checks[variant]), values(results.replays[variant])
-        return f"{found:{form}} ({min(replayed):{form}}-{max(replayed):{form}})"
+        found = ", ".join(f"{x:{form}}" for row in checks[variant] for x in values(row))
+        replayed = values(results.replays[variant])
+        return f"{found} ({min(replayed):{form}}-{max(replayed):{form}})"
 
     lines = [
         [f"`{variant.name}`", *(cell(*column, variant) for column in columns.values())]
         for variant in checks
     ]
     return table([results.title, *columns], lines)
+
+
+def live_sooner(checks: dict[Variant, list[Row]]) -> str:
+    ansor, family = (
+        [curve for row in checks[Variant(name)] for curve in runs_of(row)]
+        for name in ("ansor", "family")
+    )
+    times = (
+        f"{seeds.sooner(ansor, family, share).value:.2f}"
+        f"{'' if seeds.reaches(ansor, family, share) else '†'} for {share:.0%}"
+        for share in SHARES
+    )
+    return f"In these, which are too few for an interval, `family` is sooner by {', '.join(times)}."
 
 
 def accuracy_table(everything: list[Results]) -> str:
@@ -214,20 +238,22 @@ def accuracy_table(everything: list[Results]) -> str:
     return table(["Model", "Picks", *RANKINGS.values()], lines)
 
 
-def sections(everything: list[Results], checks: dict[Variant, Row]) -> list[Section]:
+def sections(everything: list[Results], checks: dict[Variant, list[Row]]) -> list[Section]:
     parts = [
         "The pools, with the median standard error of their fast schedules:",
         pool_table(everything),
         "How many times sooner `family` reaches a share of the speed that `ansor` ends with. The "
         f"brackets are 95% intervals\nover {everything[0].subject.seeds} seeds. With "
-        '"counts only", no analytic estimate is among the cost model\'s features.',
+        '"counts only", no analytic estimate is among the cost model\'s features. At a †,\n'
+        "`family` ends short of the goal on some model, and there the goal is its own final speed.",
         sooner_table(everything),
         "The same for 100%, with FamilySeer's two ideas apart, as geometric means:",
         conditions_table(everything),
         f"`auto` for up to {AUTO_SECONDS} s, and its speed without one part over that with all:",
         parts_table(everything),
-        "One live run of each, in the whole space, with the range of the replays in brackets:",
+        "Live runs of each, in the whole space, with the range of the replays in brackets:",
         live_table(everything[0], checks),
+        live_sooner(checks),
     ]
     return [
         Section("strategies", "Replayed searches", "\n".join(p.rstrip() + "\n" for p in parts)),

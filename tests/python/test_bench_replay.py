@@ -40,6 +40,7 @@ def test_sooner_is_the_ratio_of_the_times_at_which_mean_curves_arrive():
 def test_a_rival_that_ends_behind_is_judged_at_its_own_end():
     slow = [Point(1, 1, 3), Point(20, 20, 2)]  # the other is there after 10 s
     assert seeds.sooner([falling(1)], [slow], 1).value == pytest.approx(0.5)
+    assert [seeds.reaches([falling(1)], [slow], share) for share in (0.5, 0.51)] == [True, False]
 
 
 def test_an_interval_is_as_wide_as_the_standard_error_says():
@@ -110,7 +111,7 @@ def test_every_variant_keeps_to_the_pool_and_makes_the_tables(subject):
     assert rows[Variant("auto", ("learning",))]["training_seconds"] == [0]
 
     results = strategy_tables.Results(one, rows, {"picks": 0})
-    checks = {variant: rows[variant] for variant in strategy_tables.LIVE}
+    checks = {variant: [rows[variant]] for variant in strategy_tables.LIVE}
     text = strategy_tables.sections([results], checks)[0].text
     assert all(f"| Without {title} " in text for title in strategy_tables.PARTS.values())
 
