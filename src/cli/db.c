@@ -22,7 +22,8 @@ static void add_gain(Table *table, const kintune_report *model) {
                   number_of(model, "untuned_ms") / number_of(model, "tuned_ms"),
                   number_of(model, "low"), number_of(model, "high"), *sizes ? " at " : "", sizes);
     else
-        table_add(table, "gain", "%s", *finding ? finding : "-");
+        table_add(table, "gain", "%s%s", *finding ? finding : "-",
+                  strcmp(string_of(model, "shipped"), "untuned") ? "" : " (ships untuned)");
 }
 
 static void add_model(Table *table, const kintune_report *model) {

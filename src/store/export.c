@@ -64,15 +64,16 @@ static const char LINES[] =
     "    WHERE task = best.task AND platform = best.platform AND outcome = 'baseline' "
     "    AND relative > 0 ORDER BY schedule, identity LIMIT 1), 0 "
     "  FROM best WHERE outcome = 'won'), "
-    "latest AS (SELECT max(id), model, platform, accepted, revision, choices FROM verdicts "
-    "  WHERE model IN (SELECT id FROM chosen) GROUP BY model, platform) "
+    "latest AS (SELECT max(id), model, platform, accepted, revision, choices, finding "
+    "  FROM verdicts WHERE model IN (SELECT id FROM chosen) GROUP BY model, platform) "
 
     "SELECT json_object('model', digest, 'name', name), 0 FROM chosen "
     "UNION ALL SELECT json_object('model', chosen.digest, 'task', tasks.digest, 'calls', calls), 0 "
     "  FROM chosen JOIN uses ON model = chosen.id JOIN tasks ON tasks.id = task "
     "UNION ALL SELECT " WITH_OPTIONAL(
          "'model', digest, " PLATFORM ", 'accepted', json(iif(accepted, 'true', 'false'))",
-         "'revision', nullif(revision, 0), 'choices', choices") ", 0 "
+         "'revision', nullif(revision, 0), 'choices', choices, "
+         "'busy', json(iif(finding IS 'busy', 'true', NULL))") ", 0 "
     "  FROM latest JOIN models ON models.id = model JOIN platforms ON platforms.id = platform "
     "UNION ALL SELECT json_object(" PLATFORM ", 'target', target, 'device', device), 0 "
     "  FROM platforms WHERE id IN (SELECT platform FROM best UNION SELECT platform FROM latest) "

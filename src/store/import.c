@@ -69,6 +69,7 @@ static const struct Member {
     bool is_optional;
 } MEMBERS[] = {
     {"accepted", is_switch, "true or false"},
+    {"busy", is_switch, "true or false", true},
     {"calls", is_count, "a whole number from 1 up"},
     {"choices", is_text, "a string", true},
     {"flops", is_amount, "a number from 0 up"},
@@ -139,9 +140,9 @@ static const struct Kind {
      "INSERT OR REPLACE INTO uses (model, task, calls) SELECT models.id, tasks.id, :calls "
      "FROM models, tasks WHERE models.digest = :model AND tasks.digest = :task"},
     {"accepted", PASS_REFERENCES,
-     "INSERT INTO verdicts (model, platform, made, accepted, revision, choices) "
-     "SELECT models.id, platforms.id, " NOW ", :accepted, ifnull(:revision, 0), :choices "
-     "FROM models, platforms WHERE digest = :model AND " ON_PLATFORM},
+     "INSERT INTO verdicts (model, platform, made, accepted, revision, choices, finding) "
+     "SELECT models.id, platforms.id, " NOW ", :accepted, ifnull(:revision, 0), :choices, "
+     "iif(:busy, 'busy', NULL) FROM models, platforms WHERE digest = :model AND " ON_PLATFORM},
     {"withdraws", PASS_REFERENCES,
      "INSERT OR REPLACE INTO withdrawn SELECT tasks.id, platforms.id, claims.value, 0 "
      "FROM tasks, platforms, json_each(:withdraws) claims WHERE digest = :task AND " ON_PLATFORM},
@@ -282,14 +283,16 @@ static bool report_faults(const Reader *reader, Error *error) {
                 count > MOST_FAULTS ? ", among them" : "", text_string(&reader->faults));
 }
 
-// Lines of several exports may be mixed. Of two verdicts that are equally late, a rejection stays.
+// Lines of several exports may be mixed. A busy machine's verdict gives way to any other, and of
+// two that are equally late, a rejection stays.
 // clang-format off
 static const char CONCLUSIONS[] =
     "INSERT OR IGNORE INTO bests SELECT task, platform, records.id "
     "  FROM records JOIN compilers ON compilers.id = compiler "
     "  ORDER BY " IS_WITHDRAWN("records") ", relative, schedule, identity; "
     "DELETE FROM verdicts WHERE id IN (SELECT id FROM (SELECT id, row_number() OVER ("
-    "    PARTITION BY model, platform ORDER BY revision DESC, accepted, choices) AS place "
+    "    PARTITION BY model, platform "
+    "    ORDER BY finding IS 'busy', revision DESC, accepted, choices) AS place "
     "  FROM verdicts) WHERE place > 1)";
 // clang-format on
 

@@ -136,17 +136,21 @@ static const char BESTS[] =
     "made, untuned_seconds, tuned_seconds, accepted, revision, choices, finding, low, high, sizes"
 
 // A verdict is about a set of schedules, so it comes along when some of them do. If both sides have
-// the same ones, the verdict that has been revised more often is the later.
+// the same ones, the verdict that has been revised more often is the later. A busy machine's gives
+// way to any other.
 static const char VERDICTS[] =
     "INSERT INTO main.verdicts (model, platform, " VERDICT_COLUMNS ") "
     "  SELECT m.ours, p.ours, " VERDICT_COLUMNS " "
-    "  FROM (SELECT max(id), * FROM source.verdicts GROUP BY model, platform) v "
+    "  FROM (SELECT max(id), *, finding IS NOT 'busy' AS is_calm FROM source.verdicts "
+    "    GROUP BY model, platform) v "
     "  JOIN models_ids m ON m.theirs = v.model JOIN platforms_ids p ON p.theirs = v.platform "
-    "  WHERE NOT EXISTS (SELECT 1 FROM main.verdicts WHERE model = m.ours AND platform = p.ours) "
-    "  OR EXISTS (SELECT 1 FROM main.uses JOIN gains USING (task) "
-    "    WHERE model = m.ours AND platform = p.ours AND former IS NOT schedule) "
-    "  OR (v.revision > (SELECT revision FROM main.verdicts "
-    "      WHERE model = m.ours AND platform = p.ours ORDER BY id DESC LIMIT 1) "
+    "  LEFT JOIN (SELECT max(id), model, platform, revision AS own_revision, "
+    "      finding IS NOT 'busy' AS is_calm FROM main.verdicts GROUP BY model, platform) own "
+    "    ON own.model = m.ours AND own.platform = p.ours "
+    "  WHERE own.model IS NULL "
+    "  OR (v.is_calm >= own.is_calm AND EXISTS (SELECT 1 FROM main.uses JOIN gains USING (task) "
+    "    WHERE model = m.ours AND platform = p.ours AND former IS NOT schedule)) "
+    "  OR ((v.is_calm, v.revision) > (own.is_calm, own_revision) "
     "    AND NOT EXISTS (SELECT 1 FROM source.uses u "
     "      JOIN source.bests b ON b.task = u.task AND b.platform = v.platform "
     "      JOIN source.records judged ON judged.id = b.record "

@@ -46,7 +46,8 @@ const char *precedents_subject(Arena *arena, const Task *task) {
 // - is for a task that has no best of its own;
 // - has from half to twice the threads, which share caches and memory much as these will;
 // - gained 2%, which is more than a win by luck does;
-// - has been shipped in a whole model, and no model's latest verdict went against it.
+// - has been shipped in a whole model, and no model's latest verdict went against it; a busy
+//   machine's counts neither way.
 static const char PRECEDENTS[] =
     "WITH own (task) AS (SELECT id FROM tasks WHERE digest = substr(?1, 1, 32)), "
     "akin (task) AS (SELECT task FROM own "
@@ -60,7 +61,7 @@ static const char PRECEDENTS[] =
     "WHERE NOT EXISTS (SELECT 1 FROM bests WHERE task IN own AND platform = ?6) "
     "  AND fingerprint IN (?2, ?3) AND generator = ?5 AND 2 * threads >= ?4 AND threads <= 2 * ?4 "
     "  AND outcome = 'won' AND round(relative, 4) BETWEEN 0.0001 AND 0.98 "
-    "  AND (SELECT min((SELECT accepted FROM verdicts "
+    "  AND (SELECT min((SELECT iif(finding IS 'busy', NULL, accepted) FROM verdicts "
     "      WHERE model = uses.model AND platform = b.platform ORDER BY id DESC LIMIT 1)) "
     "    FROM uses WHERE uses.task = b.task) "
     "ORDER BY abs(threads - ?4), b.task NOT IN own, 3, 1 LIMIT 4";

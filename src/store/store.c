@@ -268,6 +268,17 @@ static bool was_rejected(Store *store, int64_t model, int64_t platform) {
     return database_run(store, "SELECT NOT accepted" LATEST_VERDICT, "ii", model, platform);
 }
 
+bool store_calm_verdict(Store *store, Platform platform, const Plan *plan, bool *stands,
+                        bool *is_accepted, Error *error) {
+    database_begin(store, STORE_READ);
+    int64_t model = database_find_model(store, plan);
+    int64_t platform_id = database_find_platform(store, platform);
+    *stands = database_run(store, "SELECT finding IS NOT 'busy'" LATEST_VERDICT, "ii", model,
+                           platform_id);
+    *is_accepted = !was_rejected(store, model, platform_id);
+    return database_end(store, error);
+}
+
 // Tuning may never have measured the usual plan's tasks, although their untuned build won.
 static bool was_other_plan_rejected(Store *store, int64_t model, int64_t platform) {
     return database_run(store, "SELECT NOT accepted AND choices IS NOT NULL" LATEST_VERDICT, "ii",

@@ -116,6 +116,11 @@ typedef struct {
 bool store_add_verdict(Store *store, Platform platform, const Plan *plan, Verdict verdict,
                        Error *error);
 
+// A busy machine's verdict is little more than chance, so it must not replace one that was not
+// busy. If the latest is such a one, `*stands` is true and `*is_accepted` is what it says.
+bool store_calm_verdict(Store *store, Platform platform, const Plan *plan, bool *stands,
+                        bool *is_accepted, Error *error);
+
 // Those of the latest verdict, if it was accepted; else "". The text comes from a file.
 bool store_choices(Store *store, Platform platform, const Plan *plan, Arena *arena,
                    const char **choices, Error *error);

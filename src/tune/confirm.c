@@ -170,11 +170,20 @@ static bool time_both(ModelTimer *timer, bool is_tuned_first, TimedPair *pair, E
     return true;
 }
 
+static RunnerTimer timer_of(Runner *untuned, Runner *tuned) {
+    return (RunnerTimer){{pace_of(untuned), read_clock, read_delay, load_both, time_both},
+                         untuned,
+                         tuned,
+                         untuned->seconds};
+}
+
+bool confirm_machine(Runner *untuned, GainFinding *finding, Error *error) {
+    RunnerTimer alone = timer_of(untuned, untuned);
+    return verdict_on_machine(&alone.timer, finding, error);
+}
+
 bool confirm_race(Runner *untuned, Runner *tuned, double budget, Verdict *verdict, Error *error) {
-    RunnerTimer both = {{pace_of(untuned), read_clock, read_delay, load_both, time_both},
-                        untuned,
-                        tuned,
-                        untuned->seconds};
+    RunnerTimer both = timer_of(untuned, tuned);
     double limit = tuned->graph->dimensions.count ? RANGED_LIMIT : 1;
     bool is_reached = verdict_reach(&both.timer, budget, limit, verdict, error);
     verdict->sizes = untuned->sizes;

@@ -25,5 +25,8 @@ bool confirm_outputs(const Runner *untuned, Runner *tuned, bool *agree, Error *e
 // Chooses between the two, and measures the gain: see verdict.h. The budget must be finite.
 bool confirm_race(Runner *untuned, Runner *tuned, double budget, Verdict *verdict, Error *error);
 
+// In its place where there is no tuned build: says whether the machine is busy.
+bool confirm_machine(Runner *untuned, GainFinding *finding, Error *error);
+
 // Puts "untuned_ms", "tuned_ms", "shipped" and "gain" into the result of `tune`.
 void confirm_describe(const Runner *untuned, Verdict verdict, Tree *result);

@@ -110,6 +110,25 @@ static bool prepare(Tuning *tuning, Error *error) {
     return true;
 }
 
+// Where an earlier verdict stands, the build that it allows is shipped, as `compile` would make it.
+static bool keep_verdict(Tuning *tuning, Error *error) {
+    const SearchSetup *search = &tuning->search->setup;
+    const Archive *archive = &search->archive;
+    Verdict *verdict = &tuning->verdict;
+    bool stands = false, was_accepted;
+    if (verdict->finding == GAIN_BUSY &&
+        !store_calm_verdict(archive->store, archive->platform, search->plan, &stands, &was_accepted,
+                            error))
+        return false;
+    if (!stands)
+        return store_add_verdict(archive->store, archive->platform, search->plan, *verdict, error);
+    bool has_same_plan = tuning->tuned.blueprint.plan == tuning->setup->blueprint.plan;
+    verdict->is_accepted = was_accepted && has_same_plan;
+    tell_note(tuning->setup->listener, "the machine is busy, so the earlier verdict stands%s",
+              was_accepted && !has_same_plan ? "; `compile` builds the plan that it chose" : "");
+    return true;
+}
+
 static bool judge(Tuning *tuning, Error *error) {
     Runner *untuned = tuning->untuned.runner;
     const SearchSetup *search = &tuning->search->setup;
@@ -118,7 +137,8 @@ static bool judge(Tuning *tuning, Error *error) {
     Schedule *schedules = arena_array(tuning->arena, Schedule, tuning->search->count);
     if (!search_bests(tuning->search, schedules) && !search->plan->usual &&
         !tuning->setup->blueprint.plan->usual)
-        return true;
+        return !search_standing(tuning->search).trials || tuning_is_interrupted(tuning) ||
+               confirm_machine(untuned, &tuning->verdict.finding, error);
     tuning_show(tuning, "building the tuned model");
     if (!tuning_build_tuned(tuning, error))
         return false;
@@ -137,8 +157,7 @@ static bool judge(Tuning *tuning, Error *error) {
         return false;
     PlanChoices choices = tuning->tuned.blueprint.plan->choices;
     tuning->verdict.choices = choices ? choices_text(tuning->arena, choices) : NULL;
-    return store_add_verdict(search->archive.store, search->archive.platform, search->plan,
-                             tuning->verdict, error);
+    return keep_verdict(tuning, error);
 }
 
 static bool ship(const Tuning *tuning, Error *error) {

@@ -20,6 +20,7 @@ enum { FEWEST_ROUNDS = 4, MOST_ROUNDS = 10, ROBUST_PAIRS = 4, MOST_ROUND_PAIRS =
 // With its threads waiting for cores so much of the time, a machine favours other code than it does
 // when idle. No number of runs averages that out.
 #define BUSY_SHARE 0.15
+#define PROBE_SECONDS 0.1 // several of the scheduler's time slices
 
 // Widens the interval for what all rounds have in common, such as the pages of a large weight file.
 #define COMMON_ERROR 0.005
@@ -75,10 +76,13 @@ static bool series_add(Series *series, Error *error) {
     return series->timer->time(series->timer, number % 2, &series->pairs[number], error);
 }
 
+static GainFinding finding_of(const Series *series) {
+    return series->delay > BUSY_SHARE * series->seconds ? GAIN_BUSY : GAIN_NONE;
+}
+
 static Verdict verdict_of(const Series *series, double ratio, bool is_accepted) {
     double reference = pairs_medians(series->pairs, series->count).reference;
-    return (Verdict){reference, reference * ratio, is_accepted,
-                     series->delay > BUSY_SHARE * series->seconds ? GAIN_BUSY : GAIN_NONE};
+    return (Verdict){reference, reference * ratio, is_accepted, finding_of(series)};
 }
 
 static bool race(ModelTimer *timer, double budget, double limit, Verdict *verdict, Error *error) {
@@ -178,6 +182,20 @@ bool verdict_reach(ModelTimer *timer, double budget, double limit, Verdict *verd
     return true;
 }
 
+bool verdict_on_machine(ModelTimer *timer, GainFinding *finding, Error *error) {
+    Series series = {timer};
+    if (!timer->load(timer, false, error))
+        return false;
+    double end = timer->now(timer) + PROBE_SECONDS;
+    series_resume(&series);
+    while (series.count < MAX_PAIRS && timer->now(timer) < end)
+        if (!series_add(&series, error))
+            return false;
+    series_pause(&series);
+    *finding = finding_of(&series);
+    return true;
+}
+
 static void summarise(Text *text, Verdict verdict, double speedup) {
     static const char *const WORDS[] = {
         [GAIN_NONE] = "no measurable gain",
@@ -186,6 +204,8 @@ static void summarise(Text *text, Verdict verdict, double speedup) {
     };
     if (verdict.finding == GAIN_FASTER)
         text_format(text, "%.3fx as fast as untuned", speedup);
+    else if (verdict.finding == GAIN_NONE && verdict.tuned_seconds == 0)
+        text_add(text, "no faster build was found");
     else
         text_add(text, WORDS[verdict.finding]);
     if (verdict.low > 0)

@@ -31,5 +31,9 @@ double verdict_seconds(Pace pace, double budget);
 // `limit`, and the rounds show no loss.
 bool verdict_reach(ModelTimer *timer, double budget, double limit, Verdict *verdict, Error *error);
 
+// For a search that has found nothing to race, and a timer with the untuned build on both sides. On
+// a busy machine, finding nothing does not show that there is nothing.
+bool verdict_on_machine(ModelTimer *timer, GainFinding *finding, Error *error);
+
 // Puts "untuned_ms", "tuned_ms", "shipped" and "gain" into `result`, and returns the last.
 Tree *verdict_describe(Verdict verdict, Tree *result);

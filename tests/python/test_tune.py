@@ -15,6 +15,7 @@ from tuning import (
     assert_computes_the_layer,
     compiled,
     model_of,
+    on_a_busy_core,
     outcomes,
     processes_in,
     query,
@@ -47,6 +48,24 @@ def test_the_faster_build_ships_and_compile_agrees(kintune, model, faults, tempo
     assert compiled(kintune, model, "later") == shipped
     assert_computes_the_layer(kintune, model.with_name("out"))
     assert not list(temporary.iterdir()) and not processes_in(temporary)
+
+
+@pytest.mark.parametrize(("earlier", "now_faster"), [("tuned", "untuned"), ("untuned", "tuned")])
+def test_a_busy_machine_overturns_no_verdict(kintune, model, faults, database, earlier, now_faster):
+    faults(f"slow-baselines slow-{now_faster}")
+    assert kintune.json(*tune_arguments(model, "--trials", 3))["shipped"] == earlier
+    query(database, "UPDATE verdicts SET finding = 'none'")
+    verdicts = query(database, "SELECT * FROM verdicts")
+
+    model.with_name("first").unlink()
+    faults(f"slow-baselines slow-{earlier}")
+    with on_a_busy_core() as launch:
+        arguments = tune_arguments(model, "--time", "1ms")
+        with running(kintune, arguments, launch) as process:
+            report = json.loads(process.communicate()[0])
+    assert (report["gain"]["finding"], report["shipped"]) == ("busy", earlier)
+    assert query(database, "SELECT * FROM verdicts") == verdicts
+    assert compiled(kintune, model, "later") == sources(model.with_name("out"))
 
 
 def test_bad_candidates_are_recorded_and_skipped(kintune, model, faults, database):
@@ -151,7 +170,8 @@ def test_it_ends_when_nothing_is_left_to_try(kintune, tmp_path):
 
 def test_a_budget_too_short_still_builds(kintune, model):
     process = kintune(*tune_arguments(model, "--time", "0.001s"))
-    assert "no time for a trial" in process.stderr and "ms: no measurable gain" in process.stdout
+    assert "no time for a trial" in process.stderr
+    assert "ms: no faster build was found" in process.stdout
     assert_computes_the_layer(kintune, model.with_name("out"))
 
 

@@ -54,7 +54,7 @@ def faults(tmp_path, monkeypatch):
 
 
 def query(database, sql):
-    with closing(sqlite3.connect(database)) as connection:
+    with closing(sqlite3.connect(database)) as connection, connection:
         return connection.execute(sql).fetchall()
 
 
@@ -96,6 +96,18 @@ def running(kintune, arguments, launch=()):
             yield process
         finally:
             process.kill()
+
+
+@contextmanager
+def on_a_busy_core():
+    """Gives the words that start a command there."""
+    launch = ("taskset", "-c", str(min(os.sched_getaffinity(0))))
+    command = [*launch, "sh", "-c", "while kill -0 $PPID; do :; done"]
+    with subprocess.Popen(command, start_new_session=True) as loop:
+        try:
+            yield launch
+        finally:
+            loop.kill()
 
 
 def wait_until(condition):

@@ -68,6 +68,7 @@ static void only_a_confirmed_gain_on_this_cpu_carries_over(void **state) {
     (void)state;
     static const char *const CHANGES[][2] = {
         {"UPDATE verdicts SET accepted = 0", "UPDATE verdicts SET accepted = 1"},
+        {"UPDATE verdicts SET finding = 'busy'", "UPDATE verdicts SET finding = 'none'"},
         {"UPDATE verdicts SET model = 9", "UPDATE verdicts SET model = 1"},
         {"INSERT INTO uses VALUES (9, 1, 1); "
          "INSERT INTO verdicts (model, platform, made, accepted) VALUES (9, 1, 0, 0)",

@@ -186,6 +186,22 @@ static void an_older_export_undoes_no_verdict(void **state) {
     }
 }
 
+static void a_busy_machines_verdict_gives_way_in_a_merge(void **state) {
+    Workshop *shop = *state;
+    Store *store = open_for_model(shop, shop->arena);
+    add(shop, store, OUTCOME_WON, other_schedule(shop, 1), 0.9, 0);
+    for (int turn = 0; turn < 4; turn++) {
+        Verdict busy = {1, 2, turn % 2 == 0, GAIN_BUSY};
+        assert_true(store_add_verdict(store, shop->platform, shop->plan, busy, &shop->error));
+    }
+    const char *often_revised = exported(shop, store);
+    workshop_sql(shop, "DELETE FROM verdicts");
+    Verdict calm = {2, 1, true, GAIN_FASTER};
+    assert_true(store_add_verdict(store, shop->platform, shop->plan, calm, &shop->error));
+    assert_later_holds(shop, store, often_revised);
+    assert_choice(shop, shop->platform, other_schedule(shop, 1), 1);
+}
+
 static void writers_that_race_and_die_lose_nothing(void **state) {
     Workshop *shop = *state;
     enum { WRITERS = 3, RECORDS = 40 };
@@ -309,6 +325,7 @@ int main(void) {
         TEST(a_rival_tuners_faster_best_stays),
         TEST(an_older_export_undoes_no_playoff),
         TEST(an_older_export_undoes_no_verdict),
+        TEST(a_busy_machines_verdict_gives_way_in_a_merge),
         TEST(writers_that_race_and_die_lose_nothing),
         TEST(foreign_and_newer_files_are_left_alone),
         TEST(a_damaged_file_is_left_alone),

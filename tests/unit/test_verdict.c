@@ -161,6 +161,20 @@ static void each_finding_has_its_words(void **state) {
     }
 }
 
+static void a_search_that_finds_nothing_still_sees_a_busy_machine(void **state) {
+    (void)state;
+    for (int is_busy = 0; is_busy < 2; is_busy++) {
+        Simulation run = {{{0.02, 0.1}, now, delay, load, time_pair},
+                          {1, .waiting = 0.5 * is_busy},
+                          &(Random){1}};
+        Verdict verdict = {.untuned_seconds = 0.01};
+        assert_true(verdict_on_machine(&run.timer, &verdict.finding, &(Error){0}));
+        SCRATCH(arena);
+        assert_contains(string_in(described(arena, verdict), "summary"),
+                        is_busy ? "too busy" : "no faster build was found");
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(noise_is_seldom_called_a_gain),
@@ -168,6 +182,7 @@ int main(void) {
         cmocka_unit_test(a_small_gain_is_found),
         cmocka_unit_test(the_races_luck_is_not_reported),
         cmocka_unit_test(each_finding_has_its_words),
+        cmocka_unit_test(a_search_that_finds_nothing_still_sees_a_busy_machine),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
