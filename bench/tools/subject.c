@@ -70,64 +70,88 @@ static void keep_heaviest(Subject *subject, int most) {
     subject->coverage = kept / total;
 }
 
-static bool load(Subject *subject, const char *path, const OnnxOptions *options, int heaviest,
-                 Error *error) {
+typedef struct {
+    OnnxOptions import;
+    int heaviest;
+    const char *target;
+    TensorCores tensor_cores;
+} Choice;
+
+static bool load(Subject *subject, const char *path, const Choice *choice, Error *error) {
     Pool *pool = subject->pool;
     const OnnxModel *model = onnx_open(pool->arena, path, ONNX_MAP_DATA, error);
-    Graph *graph = model ? onnx_import(pool, model, options, NULL, error) : NULL;
+    Graph *graph = model ? onnx_import(pool, model, &choice->import, NULL, error) : NULL;
+    if (graph)
+        graph->tensor_cores = choice->tensor_cores;
     if (!graph || !(subject->plan = plan_create(graph, error)) ||
-        !target_find("native", &subject->target, error) ||
+        !target_find(choice->target, &subject->target, error) ||
         !(subject->toolchain = toolchain_find(pool->arena, NULL, error)))
         return false;
-    if (heaviest)
+    if (choice->heaviest)
         subject->plan = fix_sizes(pool, subject->plan);
     subject->count = subject->plan->tasks.count;
     subject->spaces = spaces_create(subject->plan, &subject->target, subject->threads);
-    if (heaviest)
-        keep_heaviest(subject, heaviest);
+    if (choice->heaviest)
+        keep_heaviest(subject, choice->heaviest);
     return true;
 }
 
 Measurer *subject_measurer(const Subject *subject, Arena *arena, double deadline, Error *error) {
-    MeasurerSetup setup = {
-        .pool = subject->pool,
-        .plan = subject->plan,
-        .spaces = subject->spaces,
-        .machines =
-            machines_open(arena, &(MachinesSetup){"native", .threads = subject->threads}, error),
-        .cutoff = {deadline}};
+    const char *target = target_is_gpu(&subject->target) ? subject->target.isa->name : "native";
+    MeasurerSetup setup = {.pool = subject->pool,
+                           .plan = subject->plan,
+                           .spaces = subject->spaces,
+                           .machines = machines_open(
+                               arena, &(MachinesSetup){target, .threads = subject->threads}, error),
+                           .cutoff = {deadline}};
     return setup.machines ? real_measurer_create(arena, &setup) : NULL;
 }
 
-static bool read_options(Arena *arena, int argc, char **argv, OnnxOptions *options, int *heaviest) {
-    static const struct option known[] = {
-        {"dim", required_argument, NULL, 'd'}, {"heaviest", required_argument, NULL, 'h'}, {0}};
-    for (int option; (option = getopt_long(argc, argv, "+", known, NULL)) != -1;) {
-        bool is_read = option == 'd'   ? add_dimension(arena, options, optarg)
-                       : option == 'h' ? (*heaviest = (int)strtol(optarg, NULL, 10)) > 0
-                                       : false;
-        if (!is_read)
-            return false;
+static bool choose_tensor_cores(Choice *choice, const char *name) {
+    for (choice->tensor_cores = 0; choice->tensor_cores < TENSOR_CORES_COUNT;
+         choice->tensor_cores++)
+        if (strcmp(name, TENSOR_CORE_LEVELS[choice->tensor_cores]) == 0)
+            return true;
+    return false;
+}
+
+static bool read_option(Arena *arena, Choice *choice, int option) {
+    switch (option) {
+    case 'd': return add_dimension(arena, &choice->import, optarg);
+    case 'h': return (choice->heaviest = (int)strtol(optarg, NULL, 10)) > 0;
+    case 'g': return target_names_gpu(choice->target = optarg);
+    case 't': return choose_tensor_cores(choice, optarg);
+    default: return false;
     }
+}
+
+static bool read_options(Arena *arena, int argc, char **argv, Choice *choice) {
+    static const struct option known[] = {{"dim", required_argument, NULL, 'd'},
+                                          {"heaviest", required_argument, NULL, 'h'},
+                                          {"gpu", required_argument, NULL, 'g'},
+                                          {"tensor-cores", required_argument, NULL, 't'},
+                                          {0}};
+    for (int option; (option = getopt_long(argc, argv, "+", known, NULL)) != -1;)
+        if (!read_option(arena, choice, option))
+            return false;
     return true;
 }
 
 int subject_main(Tool tool, int argc, char **argv) {
     Subject subject = {pool_create(NULL), .coverage = 1};
-    OnnxOptions options = {0};
-    int heaviest = 0;
-    if (read_options(subject.pool->arena, argc, argv, &options, &heaviest) &&
+    Choice choice = {.target = "native"};
+    if (read_options(subject.pool->arena, argc, argv, &choice) &&
         argc == optind + 2 + tool.argument_count)
         subject.threads = (int)strtol(argv[optind + 1], NULL, 10);
     if (subject.threads < 1) {
-        fprintf(stderr, "usage: %s [--dim NAME=SIZES]... [--heaviest N] MODEL THREADS %s\n",
+        fprintf(stderr, "usage: %s [OPTION]... MODEL THREADS %s\nsubject.h lists the options.\n",
                 argv[0], tool.usage);
         pool_destroy(subject.pool);
         return 2;
     }
     Tree *result = tree_create();
     Error error;
-    bool is_done = load(&subject, argv[optind], &options, heaviest, &error) &&
+    bool is_done = load(&subject, argv[optind], &choice, &error) &&
                    tool.run(&subject, argv + optind + 2, result, &error);
     if (is_done) {
         Text text = {.arena = subject.pool->arena};

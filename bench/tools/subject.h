@@ -11,6 +11,7 @@
 //
 //     --dim NAME=SIZE, --dim NAME=MIN..MAX@TYPICAL   as for `kintune`
 //     --heaviest N   keeps only so many tasks, each fixed at its typical sizes, and no calls
+//     --gpu TARGET, --tensor-cores WHICH             as `--target` and `--tensor-cores` there
 typedef struct {
     Pool *pool;
     Target target;

@@ -116,6 +116,15 @@ def test_every_variant_keeps_to_the_pool_and_makes_the_tables(subject):
     assert all(f"| Without {title} " in text for title in strategy_tables.PARTS.values())
 
 
+def test_a_survey_times_different_schedules_beside_their_cycles(subject):
+    for task in subject.tool("survey", 4, 600, 1)["tasks"]:
+        default, *others = task["schedules"]
+        assert 1 <= len(others) <= 3 and all(each["text"] != default["text"] for each in others)
+        assert all(each["seconds"] > 0 and each["cycles"] > 0 for each in task["schedules"])
+    with pytest.raises(BenchError, match="numbers above 0"):
+        subject.tool("survey", "many", 600, 1)
+
+
 def test_unknown_parts_and_other_models_pools_are_refused(subject, tmp_path):
     with pytest.raises(BenchError, match="no part of a search"):
         replay(subject, tmp_path, strategy="auto", without=["luck"])
