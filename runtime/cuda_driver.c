@@ -9,7 +9,7 @@
 
 // The part of cuda.h that is used. A test compiles this file after the real header instead.
 #ifndef CUDA_VERSION
-typedef int CUresult, CUdevice, CUdevice_attribute, CUpointer_attribute;
+typedef int CUresult, CUdevice, CUdevice_attribute, CUpointer_attribute, CUfunction_attribute;
 typedef unsigned long long CUdeviceptr;
 typedef struct CUctx_st *CUcontext;
 typedef struct CUstream_st *CUstream;
@@ -40,8 +40,8 @@ enum {
     CU_POINTER_ATTRIBUTE_CONTEXT = 1,
     CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2,
     CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9,
+    CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8,
     CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK = 1,
-    CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK = 8,
     CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,
     CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE = 38,
     CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR = 39,
@@ -49,6 +49,7 @@ enum {
     CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
     CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR = 81,
     CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR = 82,
+    CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97,
     CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR = 106,
 };
 #endif
@@ -86,6 +87,7 @@ enum {
     X(cuModuleLoadData, CUmodule *, const void *)                                                  \
     X(cuModuleUnload, CUmodule)                                                                    \
     X(cuModuleGetFunction, CUfunction *, CUmodule, const char *)                                   \
+    X(cuFuncSetAttribute, CUfunction, CUfunction_attribute, int)                                   \
     X(cuLaunchKernel, CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,      \
       unsigned, CUstream, void **, void **)                                                        \
     X(cuLaunchHostFunc, CUstream, void (*)(void *), void *)                                        \
@@ -160,7 +162,8 @@ static void kt_cuda_find_device(KtDevice *device, KtDeviceFacts *facts) {
         kt_cuda_attribute(cuda, CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR);
     facts->registers =
         kt_cuda_attribute(cuda, CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR);
-    facts->block_memory = kt_cuda_attribute(cuda, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK);
+    facts->block_memory =
+        kt_cuda_attribute(cuda, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
     facts->resident_memory =
         kt_cuda_attribute(cuda, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR);
     facts->cache_bytes = kt_cuda_attribute(cuda, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);
@@ -237,13 +240,17 @@ static void kt_cuda_unload(KtDevice *device, void *program) {
     KT_CUDA((KtCuda *)device, cuModuleUnload, program);
 }
 
-static void *kt_cuda_find(KtDevice *device, void *program, const char *name) {
+// A block gets over 48 KB of shared memory only if its function has asked for that.
+static void *kt_cuda_find(KtDevice *device, void *program, const KtLaunch *launch) {
+    KtCuda *cuda = (KtCuda *)device;
     CUfunction function = NULL;
-    return KT_CUDA((KtCuda *)device, cuModuleGetFunction, &function, program, name) ? function
-                                                                                    : NULL;
+    bool is_ready = KT_CUDA(cuda, cuModuleGetFunction, &function, program, launch->name) &&
+                    KT_CUDA(cuda, cuFuncSetAttribute, function,
+                            CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, launch->local_bytes);
+    return is_ready ? function : NULL;
 }
 
-// The driver copies each parameter from where it points. Shared memory is static.
+// The driver copies each parameter from where it points.
 static void kt_cuda_start(KtDevice *device, void *function, const KtLaunch *launch) {
     KtCuda *cuda = (KtCuda *)device;
     void *parameters[KT_MAX_BUFFERS + KT_MAX_SIZES];
@@ -252,7 +259,8 @@ static void kt_cuda_start(KtDevice *device, void *function, const KtLaunch *laun
     for (int i = 0; i < launch->size_count; i++)
         parameters[launch->buffer_count + i] = (void *)&launch->sizes[i];
     KT_CUDA(cuda, cuLaunchKernel, function, (unsigned)launch->blocks, 1, 1,
-            (unsigned)launch->threads, 1, 1, 0, cuda->stream, parameters, NULL);
+            (unsigned)launch->threads, 1, 1, (unsigned)launch->local_bytes, cuda->stream,
+            parameters, NULL);
 }
 
 // The stream waits while a thread of the driver's is in here. That must end by itself, because a
@@ -324,8 +332,15 @@ typedef struct {
 static CUDA_KERNEL_NODE_PARAMS_v1 kt_cuda_node(const KtNode *node, void **parameters) {
     for (int i = 0; i < node->count; i++)
         parameters[i] = (void *)&node->parameters[i];
-    return (CUDA_KERNEL_NODE_PARAMS_v1){
-        node->function, (unsigned)node->blocks, 1, 1, (unsigned)node->threads, 1, 1, 0, parameters};
+    return (CUDA_KERNEL_NODE_PARAMS_v1){node->function,
+                                        (unsigned)node->blocks,
+                                        1,
+                                        1,
+                                        (unsigned)node->threads,
+                                        1,
+                                        1,
+                                        (unsigned)node->local_bytes,
+                                        parameters};
 }
 
 static void *kt_cuda_make_graph(KtDevice *device, const KtTape *tape) {

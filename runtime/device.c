@@ -75,13 +75,14 @@ static KtProgram *kt_program_of(KtDevice *device, const KtImage *image) {
     return (oldest->handle = device->driver->load(device, image)) ? oldest : NULL;
 }
 
-static void *kt_function_of(KtDevice *device, KtProgram *program, const char *name) {
+static void *kt_function_of(KtDevice *device, KtProgram *program, const KtLaunch *launch) {
+    const char *name = launch->name;
     program->last_use = ++device->launches;
     for (const KtFunction *each = program->functions; each; each = each->next)
         if (strcmp(each->name, name) == 0)
             return each->handle;
     KtFunction *function = malloc(sizeof *function + strlen(name) + 1);
-    if (!function || !(function->handle = device->driver->find(device, program->handle, name))) {
+    if (!function || !(function->handle = device->driver->find(device, program->handle, launch))) {
         kt_device_fail(device, "no memory for the kernel %s", name);
         free(function);
         return NULL;
@@ -111,7 +112,8 @@ static void kt_add_to_tape(KtDevice *device, void *function, const KtLaunch *lau
         tape->room = 2 * end;
     }
     KtNode *node = (KtNode *)((char *)tape->nodes + tape->bytes);
-    *node = (KtNode){function, launch->blocks, launch->threads, count};
+    *node =
+        (KtNode){function, (int32_t)launch->blocks, launch->threads, launch->local_bytes, count};
     for (int i = 0; i < launch->buffer_count; i++)
         node->parameters[i] = (intptr_t)launch->buffers[i];
     for (int i = 0; i < launch->size_count; i++)
@@ -124,7 +126,7 @@ static void kt_launch(KtDevice *device, const KtLaunch *launch) {
     if (launch->buffer_count > KT_MAX_BUFFERS || launch->blocks > INT32_MAX)
         kt_device_fail(device, "the kernel %s has too many buffers or blocks", launch->name);
     KtProgram *program = *device->error ? NULL : kt_program_of(device, launch->image);
-    void *function = program ? kt_function_of(device, program, launch->name) : NULL;
+    void *function = program ? kt_function_of(device, program, launch) : NULL;
     if (function && !device->is_rehearsing && launch->blocks > 0)
         (device->tape ? kt_add_to_tape : device->driver->start)(device, function, launch);
 }

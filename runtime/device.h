@@ -22,8 +22,9 @@ typedef struct {
 typedef struct {
     const KtImage *image;
     const char *name;
-    int64_t blocks; // may be 0
-    int32_t threads, buffer_count, size_count;
+    int64_t blocks;               // may be 0
+    int32_t threads, local_bytes; // of a block
+    int32_t buffer_count, size_count;
     void *const *buffers;
     const int64_t *sizes; // the run-time dimensions that it uses
 } KtLaunch;
@@ -43,8 +44,7 @@ typedef struct {
 // A launch that was recorded. Its parameters are the buffers, and then the sizes.
 typedef struct {
     void *function;
-    int64_t blocks;
-    int32_t threads, count;
+    int32_t blocks, threads, local_bytes, count;
     int64_t parameters[];
 } KtNode;
 
@@ -83,7 +83,7 @@ typedef struct {
     void (*read)(KtDevice *device, void *to, const void *address, size_t bytes);
     void *(*load)(KtDevice *device, const KtImage *image);
     void (*unload)(KtDevice *device, void *program);
-    void *(*find)(KtDevice *device, void *program, const char *name);
+    void *(*find)(KtDevice *device, void *program, const KtLaunch *launch);
     void (*forget)(KtDevice *device, void *function); // may be NULL
     void (*start)(KtDevice *device, void *function, const KtLaunch *launch);
     void (*hold)(KtDevice *device); // `is_held` has changed

@@ -299,13 +299,13 @@ static bool kt_opencl_fits(KtOpenCl *cl, cl_kernel kernel, const char *name) {
     return !*cl->device.error;
 }
 
-static void *kt_opencl_find(KtDevice *device, void *program, const char *name) {
+static void *kt_opencl_find(KtDevice *device, void *program, const KtLaunch *launch) {
     KtOpenCl *cl = (KtOpenCl *)device;
     cl_int status;
-    cl_kernel kernel = cl->api.clCreateKernel(program, name, &status);
+    cl_kernel kernel = cl->api.clCreateKernel(program, launch->name, &status);
     if (!kt_opencl_check(cl, "clCreateKernel", status))
         return NULL;
-    if (kt_opencl_fits(cl, kernel, name))
+    if (kt_opencl_fits(cl, kernel, launch->name))
         return kernel;
     cl->api.clReleaseKernel(kernel);
     return NULL;

@@ -8,7 +8,7 @@
 
 #include <inttypes.h>
 
-enum { IMAGE_LINE = 4000 };
+enum { IMAGE_LINE = 4000, VECTOR_BYTES = 16 };
 
 void launch_prelude(Text *text, const Spelling *spelling) {
     text_format(text,
@@ -64,6 +64,10 @@ static void bind_local(Text *text, const Buffer *buffer) {
                 type, buffer->name, type, buffer->place);
 }
 
+static int64_t local_vectors(const Grid *grid) {
+    return ceil_div((int64_t)grid->local_bytes, VECTOR_BYTES);
+}
+
 void launch_open_kernel(Text *text, const Spelling *spelling, const Kernel *kernel,
                         const Phase *phase, const char *name) {
     const Grid *grid = phase->grid;
@@ -89,8 +93,7 @@ void launch_open_kernel(Text *text, const Spelling *spelling, const Kernel *kern
         if (!spelling->has_addresses)
             bind_parameter(text, parameter);
     if (grid->local_bytes)
-        text_format(text, "  KT_LOCAL_ARRAY kt_vector memory[%" PRId64 "];\n",
-                    ceil_div((int64_t)grid->local_bytes, 16));
+        text_format(text, "  KT_LOCAL_ARRAY(memory, %" PRId64 ");\n", local_vectors(grid));
     list_each (buffer, phase->buffers)
         if ((*buffer)->home == BUFFER_LOCAL)
             bind_local(text, *buffer);
@@ -119,7 +122,8 @@ void launch_call(Text *text, const Kernel *kernel, const Grid *grid, const char 
     spell_index(text, grid->blocks);
     text_format(text,
                 "%s;\n  call->device->launch(call->device, &(KtLaunch){&image, \"%s\", blocks, %d, "
-                "%d, %d, buffers, sizes});\n",
-                grid->condition ? " : 0" : "", name, grid->threads, grid->parameters.count,
+                "%" PRId64 ", %d, %d, buffers, sizes});\n",
+                grid->condition ? " : 0" : "", name, grid->threads,
+                local_vectors(grid) * VECTOR_BYTES, grid->parameters.count,
                 kernel->task->dimensions.count);
 }

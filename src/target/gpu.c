@@ -69,15 +69,18 @@ void gpu_list_targets(Error *error) {
     error_set(error, "%s, %s", error->message, table->isa.name);
 }
 
-// OpenCL's limits on a block are those that nearly every device allows, so that an output folder
-// runs on others than the one it was built on.
+// The limits on a block let an output folder run on other devices than the one it was built on:
+// OpenCL's are those that nearly every device allows, and CUDA's those of every later architecture.
 static Gpu usual_gpu(const struct Row *row) {
     return (Gpu){.multiprocessors = row->multiprocessors,
                  .cores = row->cores,
                  .tensor_rate = row->tensor_rate,
                  .warp = 32,
                  .block_threads = row->capability ? 1024 : 256,
-                 .block_memory = (row->capability ? 48 : 32) * KIB,
+                 .block_memory = (row->capability >= 80 ? 99
+                                  : row->capability     ? 64
+                                                        : 32) *
+                                 KIB,
                  .resident_threads = row->resident_threads,
                  .resident_blocks = row->resident_blocks,
                  .resident_memory = row->resident_kib * KIB,

@@ -123,6 +123,7 @@ def test_cuda_source_computes_the_same_and_names_each_failure(kintune, driver, t
         "cuMemAlloc_v2",
         "cuMemHostAlloc",
         "cuModuleLoadData",
+        "cuFuncSetAttribute",
         "cuLaunchKernel",
     ):
         message = run(kintune, out, status=1, env={"STAND_IN_FAIL": function}, **inputs)

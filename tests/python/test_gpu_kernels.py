@@ -131,9 +131,9 @@ def test_a_long_attention_builds_without_spills_or_scores(kintune, tmp_path, arc
 
 FAULTY_KERNELS = """
 #define KT_KERNEL(threads) extern "C" void
-#define KT_LOCAL_ARRAY __shared__
 KT_KERNEL(64) unwritten() {
-    KT_LOCAL_ARRAY float memory[2];
+    KT_LOCAL_ARRAY(vectors, 1);
+    float *memory = (float *)vectors;
     memory[0] = 1;
     __syncthreads();
     if (threadIdx.x == 0)
@@ -159,7 +159,7 @@ def test_the_emulation_shows_unwritten_shared_memory_and_divergent_barriers(tmp_
     image.write_bytes(image.read_bytes()[8:])  # after its size
 
     def launch(kernel):
-        script = f"import ctypes; ctypes.CDLL({str(image)!r}).run_{kernel}(2, 64, None)"
+        script = f"import ctypes; ctypes.CDLL({str(image)!r}).run_{kernel}(2, 64, 16, None)"
         command = [sys.executable, "-c", script]
         return subprocess.run(command, capture_output=True, text=True, check=False, cwd=tmp_path)
 

@@ -125,7 +125,7 @@ def test_defaults_hold_the_instructions_and_do_not_spill(kintune, tmp_path, arch
     for words in (
         "m16n8k16.row.col.f32.f16",
         "m16n8k8.row.col.f32.tf32",
-        "cvt.rna.tf32",
+        ("cvt.rn.tf32" if architecture == 90 else "cvt.rna.tf32"),
         "x4.trans",
     ):
         assert words in ptx

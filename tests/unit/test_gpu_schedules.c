@@ -102,13 +102,13 @@ static const Grid *first_grid(Pool *pool, const Space *space, Schedule schedule)
     return kernel_lower(pool, space, &schedule)->phases.at[0]->grid;
 }
 
-// The figures are the least that OpenCL's usual devices allow, and the most that CUDA's do.
+// The figures are the least that OpenCL's usual devices allow, and that CUDA's do from sm_80 on.
 static void every_schedule_fits_a_block(void **state) {
     (void)state;
     static const struct {
         const char *name;
         int threads, bytes;
-    } limits[] = {{"opencl", 256, 32768}, {"cuda:sm_90", 1024, 49152}};
+    } limits[] = {{"opencl", 256, 32768}, {"cuda:sm_90", 1024, 101376}};
     for (int i = 0; i < COUNT_OF(limits); i++) {
         Pool *pool = pool_create(NULL);
         Target target = target_named(limits[i].name);
@@ -183,7 +183,7 @@ static void tensor_schedules_fit_a_block_and_are_the_default(void **state) {
             continue;
         const Grid *grid = first_grid(pool, space, schedule);
         assert_true(grid->threads % 32 == 0 && grid->threads * 255 <= 65536);
-        assert_in_range(grid->local_bytes, 1, 49152);
+        assert_in_range(grid->local_bytes, 1, 101376);
     }
     assert_int_equal(product_space(pool, &target, 4096, 4096, 4096)->pipelines.count, 1);
     pool_destroy(pool);

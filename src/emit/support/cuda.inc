@@ -7,7 +7,7 @@
 #define KT_KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads, 1)
 #define KT_BLOCK blockIdx.x
 #define KT_THREAD threadIdx.x
-#define KT_LOCAL_ARRAY __shared__
+#define KT_LOCAL_ARRAY(name, count) extern __shared__ kt_vector name[] // the launch has its size
 #define KT_GLOBAL
 #define KT_LOCAL
 #define KT_VECTOR make_float4
@@ -96,10 +96,15 @@ template <bool transposes> KT_INLINE kt_vector kt_load_fragment(const void *line
     return KT_VECTOR(kt_float_of(x), kt_float_of(y), kt_float_of(z), kt_float_of(w));
 }
 
-// Tensor cores would cut the extra bits off, which makes every term too small.
+// Tensor cores would cut the extra bits off, which makes every term too small. Only sm_90 and later
+// round in one instruction.
 KT_INLINE float kt_round_tf32(float a) {
     uint32_t bits;
+#if __CUDA_ARCH__ >= 900
+    asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(a));
+#else
     asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(a));
+#endif
     return kt_float_of(bits);
 }
 

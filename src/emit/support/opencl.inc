@@ -22,7 +22,7 @@
 #define KT_KERNEL(threads) __kernel __attribute__((reqd_work_group_size(threads, 1, 1))) void
 #define KT_BLOCK get_group_id(0)
 #define KT_THREAD get_local_id(0)
-#define KT_LOCAL_ARRAY __local
+#define KT_LOCAL_ARRAY(name, count) __local kt_vector name[count]
 #define __restrict__ restrict
 #define KT_GLOBAL __global
 #define KT_LOCAL __local

@@ -106,7 +106,8 @@ static Slice plain_slice(const Gpu *gpu, const Form *form, const Tiling *tiling,
     return slice;
 }
 
-// A fragment is four rows of the banks. Rounding one to TF32 takes two instructions a register.
+// A fragment is four rows of the banks. Rounding one to TF32 takes up to two instructions a
+// register.
 static void add_tensor_operand(const Form *form, const Tiling *tiling, int side, Slice *slice) {
     const Matrix *operand = &form->operands[side];
     bool is_tf32 = form->fragments == TYPE_F32, is_padded = !index_always(operand->condition);

@@ -10,8 +10,8 @@
 #include "schedule/gpu/space.h"
 
 enum { WARP_THREADS = 32, FRAGMENT_SIDE = 16, FRAGMENT_BYTES = 32, COPY_BYTES = 16 };
-enum { MAX_FRAGMENTS = 4 }; // of a warp, along one side
-enum { COPIES_UNROLLED = 8 };
+enum { MAX_FRAGMENTS = 4 };    // of a warp, along one side
+enum { COPIES_UNROLLED = 16 }; // with more, a thread works out their places again for each slice
 
 Rewrite tensor_rewrite(Pool *pool, const StageList *stages, const InstructionSet *isa,
                        int parameter);

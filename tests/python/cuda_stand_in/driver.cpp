@@ -27,7 +27,7 @@
 #include <string>
 #include <vector>
 
-typedef void Emulated(unsigned blocks, unsigned threads, void **parameters);
+typedef void Emulated(unsigned blocks, unsigned threads, unsigned shared_bytes, void **parameters);
 
 struct CUctx_st {
     int users;
@@ -41,6 +41,7 @@ struct CUfunc_st {
     std::string name;
     CUmodule module;
     Emulated *emulated;
+    unsigned most_shared_bytes = 48 << 10;
 };
 struct CUmod_st {
     void *library = nullptr;
@@ -160,6 +161,8 @@ CUresult cuDeviceGetCount(int *count) {
 // A handle is not its ordinal.
 enum { FIRST_HANDLE = 100 };
 
+enum { MOST_SHARED_BYTES = 99 << 10 }; // of one block
+
 CUresult cuDeviceGet(CUdevice *device, int ordinal) {
     CALL("%d", ordinal);
     REQUIRE(ordinal >= 0 && ordinal < setting("STAND_IN_DEVICES", 1));
@@ -189,7 +192,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
         {CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, 2048},
         {CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR, 32},
         {CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR, 65536},
-        {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, 49152},
+        {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, MOST_SHARED_BYTES},
         {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR, 167936},
         {CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, 1 << 20},
     };
@@ -400,16 +403,25 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
     return emulated || !module->library ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
 }
 
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
+    CALL_IN_CONTEXT("%d", value);
+    REQUIRE(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
+    REQUIRE(handles.count(function->module) && value >= 0 && value <= MOST_SHARED_BYTES);
+    function->most_shared_bytes = value;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, unsigned grid_z,
                         unsigned threads, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                         CUstream stream, void **parameters, void **extra) {
     CALL_IN_CONTEXT("%s %u %u", function->name.c_str(), blocks, threads);
     REQUIRE(handles.count(function->module) && handles.count(stream) && parameters && !extra);
     REQUIRE(blocks >= 1 && blocks <= INT32_MAX && threads >= 1 && threads <= 1024);
-    REQUIRE(grid_y == 1 && grid_z == 1 && block_y == 1 && block_z == 1 && shared_bytes == 0);
+    REQUIRE(grid_y == 1 && grid_z == 1 && block_y == 1 && block_z == 1);
+    REQUIRE(shared_bytes <= function->most_shared_bytes);
     DeviceAccess access;
     if (function->emulated)
-        function->emulated(blocks, threads, parameters);
+        function->emulated(blocks, threads, shared_bytes, parameters);
     return CUDA_SUCCESS;
 }
 

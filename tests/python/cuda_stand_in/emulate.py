@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 ASM = re.compile(r'\basm(?: volatile)?\(((?:\s*"[^"]*")+)(.*?)\);', re.DOTALL)
-SHARED = re.compile(r"KT_LOCAL_ARRAY \w+ (\w+)\[\d+\];")
+SHARED = re.compile(r"KT_LOCAL_ARRAY\((\w+), (\d+)\);")
 
 
 def as_call(statement: re.Match[str]) -> str:
@@ -28,7 +28,7 @@ if "-fatbin" not in arguments:
 
 output = Path(arguments[arguments.index("-o") + 1])
 source = ASM.sub(as_call, Path(arguments[arguments.index("-include") + 1]).read_text())
-source = SHARED.sub(r"\g<0> spoil_shared(\1, sizeof \1);", source)
+source = SHARED.sub(r"static float4 \1[\2]; claim_shared(\1, sizeof \1);", source)
 for bound, kernel in re.findall(r"KT_KERNEL\((\d+)\) (\w+)", source):
     source += f"EMULATE({kernel}, {bound})\n"
 flags = ["-std=c++17", "-w", "-shared", "-fPIC", "-fno-gnu-unique", "-fno-strict-aliasing"]

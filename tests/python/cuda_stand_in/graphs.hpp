@@ -11,7 +11,7 @@ struct CUgraphNode_st {
     std::vector<CUgraphNode> dependencies;
     CUmodule module;
     Emulated *emulated;
-    unsigned blocks, threads;
+    unsigned blocks, threads, shared_bytes;
     std::vector<uint64_t> parameters;
 };
 struct CUgraph_st {
@@ -28,13 +28,15 @@ static void take_kernel(CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS_v1 *give
     CUfunction function = given->func;
     REQUIRE(handles.count(function->module) && given->kernelParams && !given->extra);
     REQUIRE(given->gridDimX >= 1 && given->gridDimX <= INT32_MAX);
-    REQUIRE(given->blockDimX >= 1 && given->blockDimX <= 1024 && given->sharedMemBytes == 0);
+    REQUIRE(given->blockDimX >= 1 && given->blockDimX <= 1024);
+    REQUIRE(given->sharedMemBytes <= function->most_shared_bytes);
     REQUIRE(given->gridDimY == 1 && given->gridDimZ == 1);
     REQUIRE(given->blockDimY == 1 && given->blockDimZ == 1);
     node->module = function->module;
     node->emulated = function->emulated;
     node->blocks = given->gridDimX;
     node->threads = given->blockDimX;
+    node->shared_bytes = given->sharedMemBytes;
     node->parameters.clear();
     if (!function->emulated)
         return;
@@ -112,7 +114,7 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
         for (uint64_t &each : node->parameters)
             parameters.push_back(&each);
         if (node->emulated)
-            node->emulated(node->blocks, node->threads, parameters.data());
+            node->emulated(node->blocks, node->threads, node->shared_bytes, parameters.data());
     }
     return CUDA_SUCCESS;
 }

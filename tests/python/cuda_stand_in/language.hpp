@@ -12,7 +12,6 @@
 #define __global__
 #define __device__
 #define __forceinline__ inline
-#define __shared__ static
 #define __launch_bounds__(...)
 
 struct alignas(16) float4 {
@@ -51,7 +50,7 @@ static struct { unsigned x; } blockIdx, threadIdx;
 
 enum { WARP = 32, MOST_THREADS = 1024, STACK_BYTES = 64 << 10 };
 static ucontext_t scheduler, threads[MOST_THREADS];
-static unsigned finished;
+static unsigned finished, shared_bytes;
 static void (*thread_body)();
 static void **parameters;
 
@@ -65,7 +64,8 @@ static void __syncthreads() {
 }
 
 // A GPU leaves in shared memory whatever was there. emulate.py calls this after each declaration.
-static void spoil_shared(void *memory, size_t bytes) {
+static void claim_shared(void *memory, size_t bytes) {
+    REQUIRE(bytes <= shared_bytes);
     if (is_block_new)
         memset(memory, 0xff, bytes);
     is_block_new = false;
@@ -149,10 +149,10 @@ template <typename... Types> constexpr int arity(void (*)(Types...)) {
 
 #define EMULATE(kernel, bound)                                                                     \
     extern "C" const int arity_##kernel = arity(kernel);                                           \
-    extern "C" void run_##kernel(unsigned blocks, unsigned count, void **given) {                  \
+    extern "C" void run_##kernel(unsigned blocks, unsigned count, unsigned bytes, void **given) {  \
         if (count != bound)                                                                        \
             abort();                                                                               \
-        parameters = given;                                                                        \
+        parameters = given, shared_bytes = bytes;                                                  \
         thread_body = [] { call(kernel); };                                                        \
         run_grid(blocks, count);                                                                   \
     }
