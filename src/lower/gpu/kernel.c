@@ -1,21 +1,14 @@
 // Cuts a task into launches. Everything that passes between them lies in the kernel's shared
 // buffer.
-#include "base/number.h"
 #include "lower/choice.h"
 #include "lower/gpu/launch.h"
 #include "lower/routine.h"
 #include "lower/serial.h"
 
-enum { PLAIN_THREADS = 128, PLAIN_UNROLL = 8 };
-
-// For a stage that is too small a part of its task to have decisions.
 static void lower_plain_form(Launcher *launcher, const Form *form) {
     Pool *pool = launcher->builder->pool;
-    int32_t decided[DECISION_COUNT] = {
-        [DECIDE_ROWS] = (int32_t)min_of(PLAIN_THREADS, launcher->gpu->block_threads),
-        [DECIDE_WIDTH] = form->vectoring == VECTOR_COLUMNS ? GPU_LANES : 1,
-        [DECIDE_UNROLL] = PLAIN_UNROLL,
-    };
+    int32_t decided[DECISION_COUNT] = {0};
+    gpu_decide_plainly(launcher->gpu, form, decided);
     Outlet outlet = outlet_of(pool, form->nest->stage);
     lower_direct(launcher, form, decided, &outlet);
 }

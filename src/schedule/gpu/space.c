@@ -179,6 +179,21 @@ static Limits direct_limits(const Gpu *gpu, const Form *forms, const Ukernel *uk
     }
 }
 
+// Up to a warp shares a sum whose terms lie side by side, unless a gate would keep some of its
+// threads from the barriers.
+void gpu_decide_plainly(const Gpu *gpu, const Form *form, int32_t *decided) {
+    enum { THREADS = 128, UNROLL = 8, FEWEST_TERMS = 16 };
+    int64_t threads = min_of(THREADS, gpu->block_threads), team = 1;
+    bool is_shared = form->nest->vectoring == VECTOR_REDUCTION && !form->nest->stage->gate;
+    if (is_shared)
+        team = power_below(min_of(form->steps->max / FEWEST_TERMS, min_of(gpu->warp, threads)));
+    decided[DECIDE_ROWS] = (int32_t)(threads / team);
+    decided[DECIDE_TEAM] = (int32_t)team;
+    decided[DECIDE_WIDTH] =
+        form->vectoring == (is_shared ? VECTOR_REDUCTION : VECTOR_COLUMNS) ? GPU_LANES : 1;
+    decided[DECIDE_UNROLL] = UNROLL;
+}
+
 static Limits limits(const Space *space, const Ukernel *ukernel, int stage, Decision decision) {
     const Form *forms = space_pipeline(space, ukernel->algorithm)->forms;
     const Gpu *gpu = &space->target->gpu;

@@ -23,6 +23,9 @@ Choices gpu_choices(const Space *space, const Ukernel *ukernel, int stage, Decis
 Cost gpu_cost(const Space *space, const Ukernel *ukernel);
 Marks gpu_marks(Pool *pool, const Space *space, const Ukernel *ukernel, int stage);
 
+// For a direct stage that is too small a part of its task to have decisions.
+void gpu_decide_plainly(const Gpu *gpu, const Form *form, int32_t *decided);
+
 // With the stage before or after it. The last stage of a phase holds its `rows` and `team`.
 bool gpu_is_fused(const Ukernel *ukernel, int stage);
 
