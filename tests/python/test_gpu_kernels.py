@@ -129,6 +129,21 @@ def test_a_long_attention_builds_without_spills_or_scores(kintune, tmp_path, arc
     assert manifest["workspace_bytes"] + manifest["shared_bytes"] == 0
 
 
+@pytest.mark.usefixtures("toolkit")
+@pytest.mark.parametrize(
+    ("batch", "side", "depth", "algorithm"), [(1, 7, 512, "direct"), (16, 28, 128, "winograd")]
+)
+def test_winograd_must_pay_for_its_mending(kintune, tmp_path, batch, side, depth, algorithm):
+    """As timed on an H200, where the mending's two launches outweigh what a small layer saves."""
+    text = f"""g (float[{batch}, {depth}, {side}, {side}] x) => (float[] y)
+        {{ y = Conv<pads = [1, 1, 1, 1]>(x, w) }}"""
+    weights = {"w": floats(depth, depth, 3, 3)}
+    options = "--target", "cuda:sm_90"
+    manifest = build(kintune, tmp_path, text, *options, weights=weights)
+    (schedule,) = (each["schedule"] for each in manifest["kernels"] if each["family"] == "conv")
+    assert schedule.startswith(algorithm)
+
+
 FAULTY_KERNELS = """
 #define KT_KERNEL(threads) extern "C" void
 KT_KERNEL(64) unwritten() {

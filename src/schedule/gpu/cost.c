@@ -7,6 +7,7 @@
 // ratio.
 #include "schedule/gpu/cost.h"
 
+#include "compute/reduction.h"
 #include "schedule/gpu/attention.h"
 #include "schedule/gpu/tensor.h"
 
@@ -53,8 +54,8 @@ static void add_second_launch(const Gpu *gpu, const Form *form, int split, Cost 
     if (split < 2)
         return;
     double bytes = 2.0 * split * form->points * sizeof(float);
-    mine->cycles += LAUNCH_CYCLES + MEMORY_LATENCY * ceil(split / 8.0 + 1) +
-                    bytes / (L2_BYTES_PER_CYCLE * gpu->multiprocessors);
+    mine->cycles += LAUNCH_CYCLES + 450 * ceil(split / 8.0 + 1) +
+                    0.75 * bytes / (L2_BYTES_PER_CYCLE * gpu->multiprocessors);
     cost->phases++;
 }
 
@@ -79,29 +80,33 @@ static void add_operand(const Form *form, const Tiling *tiling, int side, Slice 
     int lanes = tiling_fetch_lanes(tiling, form, side), run = tiling_run(tiling, side);
     double reads = steps * tiling->sums[side] / run,
            stores = fetches * (operand->along_steps ? lanes : 1);
-    double addressing = index_always(operand->condition) ? 2 : lanes > 1 ? 8 : 16;
+    double addressing = (index_always(operand->condition) ? 2 : 62) + (operand->is_vector ? 0 : 14);
     slice->others += reads + stores + fetches * (1 + addressing);
     bool is_paired = tiling->spread[LEFT] % 2 == 0 && tiling->spread[RIGHT] % 2 == 0;
-    slice->local += reads * (run == 1    ? 1
-                             : is_paired ? 2
-                                         : 3.5) +
-                    fetches * lanes * (operand->along_steps ? 1.5 : 1);
+    slice->local += reads * (run == 1    ? 0.85
+                             : is_paired ? 1.65
+                                         : 3.2) +
+                    fetches * lanes * (operand->along_steps ? 4.3 : 1);
     slice->staged += fetches * (lanes + (index_always(operand->condition) ? 1 : 3));
     double contiguous =
         sizeof(float) * (operand->along_steps ? tiling->depth : tiling->sides[side]);
-    double waste = fmax(32 / contiguous, 1); // memory comes in sectors
+    double waste = 1 + REQUEST_BYTES / contiguous;
     slice->bytes += waste * sizeof(float) * tiling->sides[side] * tiling->depth;
 }
 
-static Slice plain_slice(const Gpu *gpu, const Form *form, const Tiling *tiling, int unroll) {
-    Slice slice = {.others = 24,
+static Slice plain_slice(const Gpu *gpu, const Form *form, const Tiling *tiling,
+                         const int32_t *decided) {
+    Slice slice = {.others = 20,
                    .sums = tiling->sums[LEFT] * tiling->sums[RIGHT],
                    .turns = (double)tiling->depth / tiling->team};
     slice.products = slice.sums * slice.turns;
     for (int side = LEFT; side <= RIGHT; side++)
         add_operand(form, tiling, side, &slice);
-    slice.others += 4 * (slice.turns / unroll - 1);
-    slice.registers = slice.sums + 1.5 * (tiling->sums[LEFT] + tiling->sums[RIGHT]);
+    slice.others += 4 * (slice.turns / decided[DECIDE_UNROLL] - 1);
+    // A long sum has a second register for each total: see lower/long_sum.h.
+    bool has_parts = form->step_count / tiling->team / decided[DECIDE_SPLIT] > MOST_ROUNDINGS;
+    slice.registers =
+        slice.sums * (1 + has_parts) + 2.5 * (tiling->sums[LEFT] + tiling->sums[RIGHT]);
     slice.issue = issue_cycles(gpu, slice.products, slice.others);
     return slice;
 }
@@ -116,29 +121,32 @@ static void add_tensor_operand(const Form *form, const Tiling *tiling, int side,
     double copies = ceil(bytes / piece / tiling->threads);
     double fragments = slice->turns * tiling->sums[side];
     slice->others += fragments * (!is_tf32               ? 1
-                                  : operand->along_steps ? 9
-                                                         : 12) +
-                     copies * (is_padded ? 14 : 4);
-    slice->local += 4 * fragments + copies * ceil(piece / 4);
+                                  : operand->along_steps ? 6
+                                                         : 9) +
+                     copies * ((is_padded ? 40 : 3) + (copies > COPIES_UNROLLED ? 22 : 0) +
+                               (piece < COPY_BYTES ? 3 : 0));
+    slice->local +=
+        2.4 * fragments + copies * (0.8 * ceil(piece / 4) + (piece < COPY_BYTES ? 2.4 : 0));
     slice->staged += fmin(copies, COPIES_UNROLLED) * (is_padded ? 3 : 1);
     slice->waiting += piece < 4 ? MEMORY_LATENCY * ceil(copies / COPIES_UNROLLED) : 0;
     double line = size * (operand->along_steps ? tiling->depth : tiling->sides[side]);
-    slice->bytes += bytes * (1 + 16 / line); // each request to L2 costs half a sector more
+    slice->bytes += bytes * (1 + REQUEST_BYTES / line);
 }
 
 // An instruction takes as long in TF32 as in float16, and has half the steps.
-static Slice tensor_slice(const Gpu *gpu, const Form *form, const Tiling *tiling, int unroll) {
+static Slice tensor_slice(const Gpu *gpu, const Form *form, const Tiling *tiling,
+                          const int32_t *decided) {
     enum { SQUARE = FRAGMENT_SIDE * FRAGMENT_SIDE, FLOAT16_PRODUCTS = SQUARE / 2 * 16 };
     double squares = tiling->sums[LEFT] * tiling->sums[RIGHT];
-    Slice slice = {.others = 24,
+    Slice slice = {.others = 20,
                    .sums = squares * SQUARE / WARP_THREADS,
                    .turns = (double)tiling->depth / tensor_steps(form)};
     slice.products = 2 * squares * slice.turns;
     for (int side = LEFT; side <= RIGHT; side++)
         add_tensor_operand(form, tiling, side, &slice);
-    slice.others += 8 * (slice.turns / unroll - 1);
+    slice.others += 9 * (slice.turns / decided[DECIDE_UNROLL] - 1);
     slice.registers = slice.sums * (tensor_has_parts(form) ? 2 : 1) +
-                      GPU_LANES * (tiling->sums[LEFT] + tiling->sums[RIGHT]);
+                      6 * (tiling->sums[LEFT] + tiling->sums[RIGHT]);
     slice.issue = overlap(slice.products * FLOAT16_PRODUCTS / gpu->tensor_rate,
                           (slice.products + slice.others) / SCHEDULERS);
     return slice;
@@ -154,12 +162,20 @@ static double tiled_device_bytes(const Target *target, const Form *form, const d
     return form->bytes + (2 * swept > (double)target->l2_bytes ? swept * fmax(passes - 1, 0) : 0);
 }
 
+// Weights come from the device's memory, and so the first blocks to ask for them wait longer. This
+// is the share of those blocks.
+static double cold_share(const Gpu *gpu, const Form *form, const double *blocks) {
+    bool has_weights = form->operands[LEFT].is_packed || form->operands[RIGHT].is_packed;
+    double readers = blocks[form->operands[LEFT].is_packed ? RIGHT : LEFT];
+    double at_once = gpu->multiprocessors / (blocks[LEFT] * blocks[RIGHT]);
+    return has_weights ? fmin(1, fmax(1 / readers, 2 * at_once)) : 0;
+}
+
 static void cost_tiled(const Target *target, const Form *form, const int32_t *decided,
                        StageCost *cost) {
     const Gpu *gpu = &target->gpu;
     Tiling tiling = gpu_tiling(form, decided);
-    Slice slice =
-        (form->fragments ? tensor_slice : plain_slice)(gpu, form, &tiling, decided[DECIDE_UNROLL]);
+    Slice slice = (form->fragments ? tensor_slice : plain_slice)(gpu, form, &tiling, decided);
     double sums = slice.sums, steps = slice.turns, issue = slice.issue;
     double blocks[2], warps = warps_of(gpu, tiling.threads);
     for (int side = LEFT; side <= RIGHT; side++)
@@ -169,17 +185,21 @@ static void cost_tiled(const Target *target, const Form *form, const int32_t *de
 
     double busy =
         overlap(overlap(warps * issue, warps * slice.local), slice.bytes / L2_BYTES_PER_CYCLE);
-    busy += 0.15 * slice.bytes / L2_BYTES_PER_CYCLE; // a busier L2 answers later
+    busy += 0.2 * slice.bytes / L2_BYTES_PER_CYCLE; // a busier L2 answers later
     // One warp cannot issue in every cycle: it waits for its own results.
-    double chain = fmax(busy, SCHEDULERS * issue * (ceil(warps / SCHEDULERS) + 0.4)) +
-                   BARRIER_LATENCY * (1 + steps / decided[DECIDE_UNROLL] / 2) + slice.waiting;
-    double alone = tiling.copies > 1 ? overlap(chain, MEMORY_LATENCY / (tiling.copies - 1))
-                                     : chain + MEMORY_LATENCY + BARRIER_LATENCY;
+    double chain = fmax(busy, SCHEDULERS * issue * (ceil(warps / SCHEDULERS) + 0.3)) +
+                   BARRIER_LATENCY + 27 * steps / decided[DECIDE_UNROLL] + slice.waiting;
+    double latency = MEMORY_LATENCY + COLD_LATENCY * cold_share(gpu, form, blocks);
+    double alone = tiling.copies > 1 ? overlap(chain, latency / (tiling.copies - 1))
+                                     : chain + latency + BARRIER_LATENCY;
     int run = form->fragments ? GPU_LANES : tiling_run(&tiling, RIGHT);
     double finish =
-        sums * (form->nest->operations + (form->nest->loads + 3) / run + tiling.team - 1) + 80;
+        sums * (form->nest->operations + (form->nest->loads + 3) / run + 0.7 * (tiling.team - 1)) +
+        75;
+    double stored = decided[DECIDE_SPLIT] > 1 ? sizeof(float)
+                                              : (double)type_size(form->nest->stage->output->type);
     double ending = warps * finish / SCHEDULERS +
-                    sizeof(float) * tiling.sides[LEFT] * tiling.sides[RIGHT] / L2_BYTES_PER_CYCLE;
+                    1.5 * stored * tiling.sides[LEFT] * tiling.sides[RIGHT] / L2_BYTES_PER_CYCLE;
 
     Launch launch = {
         .blocks = products * blocks[LEFT] * blocks[RIGHT] * decided[DECIDE_SPLIT],
@@ -187,11 +207,12 @@ static void cost_tiled(const Target *target, const Form *form, const int32_t *de
         .registers = BASE_REGISTERS + slice.registers + slice.staged,
         .bytes = (double)tiling.bytes,
         .busy = slices * busy + ending + BLOCK_CYCLES,
-        .alone = chain + (slices - 1) * alone + fmax(ending, 2 * finish) + 2 * MEMORY_LATENCY,
+        .alone = chain + (slices - 1) * alone + fmax(ending, 4.6 * finish) + 0.6 * MEMORY_LATENCY +
+                 latency + 10 * tiling.copies,
     };
-    if (launch.registers >
-        0.8 * fmin(THREAD_REGISTERS, gpu->registers / launch.threads)) // may spill
-        launch.busy *= 4;
+    if (launch.registers + SPARE_REGISTERS >
+        fmin(THREAD_REGISTERS, gpu->registers / launch.threads))
+        launch.busy *= 4; // it may spill
     time_launch(gpu, &launch, tiled_device_bytes(target, form, blocks, decided[DECIDE_SWEEP]),
                 cost);
 
@@ -234,7 +255,7 @@ static void add_direct(const Gpu *gpu, const Form *form, const int32_t *decided,
     double trips = !nest->reduction.reduce ? 0
                                            : ceil(form->step_count / (along_steps ? lanes : 1) /
                                                   (shares_steps ? team * split : 1));
-    double addressing = nest->reduction.condition ? (unroll < trips || team > 1 ? 16 : 3) : 1;
+    double addressing = nest->reduction.condition ? (unroll < trips || team > 1 ? 64 : 3) : 1;
 
     double arithmetic = tiles * (trips * lanes * (nest->term_operations + 1) +
                                  (nest->unrolled ? 1 : points) * nest->operations);
@@ -248,10 +269,10 @@ static void add_direct(const Gpu *gpu, const Form *form, const int32_t *decided,
     launch->blocks = split * ceil((rows ? rows : form->points / points) / shape[DECIDE_ROWS]);
     launch->registers = fmax(launch->registers, BASE_REGISTERS + 2 * points +
                                                     fmin(unroll, 8) * lanes * nest->term_loads);
-    launch->busy += warps * overlap(issue, 2 * lines);
-    launch->alone += 3 * SCHEDULERS * issue +
+    launch->busy += warps * overlap(0.6 * issue, 1.3 * lines);
+    launch->alone += 1.4 * SCHEDULERS * issue +
                      waits * (nest->reads.count && rows ? CACHE_LATENCY : MEMORY_LATENCY) +
-                     (2 * rounds + (rows > 0)) * BARRIER_LATENCY;
+                     (1.4 * rounds + (rows > 0)) * BARRIER_LATENCY;
 
     double mine = ceil(launch->blocks / gpu->multiprocessors) * warps;
     *cost = (StageCost){.operations = mine * arithmetic,
@@ -282,6 +303,17 @@ static void cost_direct(const Gpu *gpu, const Form *forms, const Ukernel *ukerne
     }
 }
 
+// Mending reads the data once more. Then each vector of outputs judges its tile, and mostly finds
+// nothing to do.
+static double mending_cycles(const Gpu *gpu, const Pipeline *mending) {
+    enum { JUDGING = 300 }; // instructions
+    const Nest *measure = mending->nests.at, *gated = measure + mending->nests.count - 1;
+    double warps = warps_of(gpu, gated->outputs / GPU_LANES);
+    return mending->nests.count * (LAUNCH_CYCLES + 3 * MEMORY_LATENCY) +
+           (measure->data_bytes / L2_BYTES_PER_CYCLE + warps * JUDGING / SCHEDULERS) /
+               gpu->multiprocessors;
+}
+
 Cost gpu_cost(const Space *space, const Ukernel *ukernel) {
     const Pipeline *pipeline = space_pipeline(space, ukernel->algorithm);
     const Gpu *gpu = &space->target->gpu;
@@ -305,6 +337,7 @@ Cost gpu_cost(const Space *space, const Ukernel *ukernel) {
         cost.stages[i].weight_traffic = pipeline->nests.at[i].weight_bytes;
         cost.cycles += cost.stages[i].cycles;
     }
+    cost.cycles += pipeline->mending ? mending_cycles(gpu, pipeline->mending) : 0;
     cost.cycles *= gpu_attention_memory_price(space, pipeline);
     return cost;
 }

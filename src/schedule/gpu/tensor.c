@@ -1,6 +1,9 @@
 #include "schedule/gpu/tensor.h"
 
-enum { BANK_ROW_BYTES = 128, MAX_SIDE = 256, MAX_WARPS = 8, MAX_AHEAD = 3 };
+enum { BANK_ROW_BYTES = 128, MAX_SIDE = 256, MAX_WARPS = 8 };
+
+// More slices than usual are on their way only where those may be the deepest, in fragments.
+enum { USUAL_AHEAD = 3, MAX_AHEAD = 7, DEEPEST = BANK_ROW_BYTES / FRAGMENT_BYTES };
 
 // Each fragment's addition may lose two units in the last place of the sum. Over this many steps
 // that comes to a quarter of TENSOR_CORE_ERROR.
@@ -92,11 +95,11 @@ Limits tensor_limits(const Gpu *gpu, const Form *form, const int32_t *decided, D
                            MAX_WARPS / (columns / (width * FRAGMENT_SIDE)));
     case DECIDE_PREFETCH: {
         int64_t copies = min_of(room, ceil_div(form->steps->max, steps));
-        return (Limits){0, min_of(MAX_AHEAD, copies - 1), 0, 1};
+        int64_t ahead = min_of(max_of(room / DEEPEST - 1, USUAL_AHEAD), MAX_AHEAD);
+        return (Limits){0, min_of(ahead, copies - 1), 0, 1};
     }
     case DECIDE_DEPTH: {
-        int64_t most =
-            min_of(BANK_ROW_BYTES / FRAGMENT_BYTES, room / (1 + decided[DECIDE_PREFETCH]));
+        int64_t most = min_of(DEEPEST, room / (1 + decided[DECIDE_PREFETCH]));
         return powers(steps, min_of(most * steps, power_above(form->steps->max)), 2 * steps);
     }
     case DECIDE_SPLIT: return split_limits(form, decided[DECIDE_DEPTH]);
