@@ -18,7 +18,7 @@ import onnx
 from bench import process
 from bench.gpu_check import Failure
 from bench.gpu_check.operators import MODES, Operator, timer_command
-from bench.gpu_check.shapes import ftuner, resnet50
+from bench.gpu_check.shapes import every_shape
 from bench.gpu_graphs import operator_model
 from bench.ratios import Ratio
 from bench.report import FAILED, Report, Section
@@ -105,8 +105,7 @@ def lacks_device(workspace: Workspace, operator: Operator) -> str | None:
 
 
 def main(workspace: Workspace, settings: Settings, pattern: str) -> Report:
-    shapes = [*ftuner(), *resnet50(1), *resnet50(16)]
-    every = [Operator(shape, mode) for mode in MODES for shape in shapes]
+    every = [Operator(shape, mode) for mode in MODES for shape in every_shape()]
     if not (operators := [each for each in every if re.search(pattern, each.title)]):
         print(f"No shape matches {pattern!r}", file=sys.stderr)
         return FAILED

@@ -13,7 +13,7 @@ from pathlib import Path
 import onnx
 
 from bench.gpu_check.parts import glibc_version
-from bench.gpu_check.plans import FULL, SMALL
+from bench.gpu_check.plans import EVERY_SHAPE, SMALL
 from bench.gpu_graphs import network_model, operator_model
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -63,7 +63,7 @@ def add_binaries(build: Path, pack: Path) -> str:
 
 
 def add_models(folder: Path) -> None:
-    for plan in (FULL, SMALL):
+    for plan in (EVERY_SHAPE, SMALL):
         (folder / plan.name).mkdir(parents=True)
         for stem, case in {case.stem: case for case in plan.cases}.items():
             model = network_model(case.network, case.mode.kind, plan is SMALL)

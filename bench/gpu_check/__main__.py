@@ -12,11 +12,12 @@ import signal
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 from bench.gpu_check.journal import GRACE_SECONDS, Journal
 from bench.gpu_check.parts import PARTS, Checks
-from bench.gpu_check.plans import FULL, SMALL
+from bench.gpu_check.plans import EVERY_SHAPE, FULL, SMALL
 
 PACK = Path(__file__).resolve().parents[2]
 
@@ -27,7 +28,11 @@ def parse() -> argparse.Namespace:
     add("-o", "--output", type=Path, default=Path("gpu-check.json"), help="default: %(default)s")
     add("--seconds", type=int, default=480, help="for the whole run; default: %(default)s")
     add("--only", nargs="+", choices=PARTS, default=list(PARTS), help="these parts have all of it")
-    add("--small", action="store_true", help="tiny sizes, as for a stand-in of the driver")
+    size = partial(
+        parser.add_mutually_exclusive_group().add_argument, action="store_const", dest="plan"
+    )
+    size("--small", const=SMALL, help="tiny sizes, as for a stand-in of the driver")
+    size("--every-shape", const=EVERY_SHAPE, help="all the operators of `bench/run gpu`")
     arguments = parser.parse_args()
     if not arguments.output.parent.is_dir() or arguments.output.is_dir():
         parser.error(f"{arguments.output} cannot be a file")
@@ -58,7 +63,7 @@ def main() -> int:
     packed = json.loads((PACK / "pack.json").read_text())
     if packed["machine"] != platform.machine():
         sys.exit(f"This pack is for {packed['machine']}; make one on {platform.machine()}")
-    plan = SMALL if arguments.small else FULL
+    plan = arguments.plan or FULL
     with tempfile.TemporaryDirectory(prefix="gpu-check-") as folder:
         work = Path(folder).resolve()
         isolate(work)

@@ -20,7 +20,8 @@ from bench.gpu_check.plans import Batch, Case, Plan
 
 MOST_JOBS = 16
 TENSOR_CAPABILITY = 80
-OPERATOR_TUNING_SECONDS = 30
+OPERATOR_TUNING_SECONDS = 30  # or less, where so many cores build that they have...
+OPERATOR_CORE_SECONDS = 96
 COMPARE = (sys.executable, Path(__file__).with_name("compare.py"))
 DRIVER_FACTS = "name,driver_version,compute_mode,memory.total,clocks.max.sm,power.limit"
 
@@ -291,11 +292,12 @@ class Checks:
 
     def tuned_operators(self, part: str) -> None:
         """As many as there is time for."""
+        seconds = min(OPERATOR_TUNING_SECONDS, OPERATOR_CORE_SECONDS // self.build_jobs)
 
         def tune_and_time(timer: Timer, operator: Operator) -> Row:
-            if self.journal.seconds_left() < 1.3 * OPERATOR_TUNING_SECONDS:
+            if self.journal.seconds_left() < 1.3 * seconds:
                 raise Skipped("there was no time")
-            budget = ("--time", f"{OPERATOR_TUNING_SECONDS}s", *self.plan.tuning)
+            budget = ("--time", f"{seconds}s", *self.plan.tuning)
             check_trials(report := self.build_operator(operator, "tune", *budget))
             return self.time_operator(timer, operator) | {"trials": report["trials"]}
 

@@ -1,10 +1,10 @@
 """What the pack tries, at full size and at one that a driver's stand-in can get through."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from bench.gpu_check.operators import FLOAT16, FLOAT32, MODES, TF32, Mode, Operator
-from bench.gpu_check.shapes import Convolution, Product, Shape, ftuner, resnet50
+from bench.gpu_check.shapes import Convolution, Product, Shape, every_shape, ftuner, resnet50
 
 PLAIN_FLOAT16 = Mode("float16 without tensor cores", "float16", "", FLOAT16.tolerance)
 
@@ -113,6 +113,8 @@ FULL = Plan(
     rounds=5,
     tuning=(),
 )
+
+EVERY_SHAPE = replace(FULL, shapes=tuple(every_shape()))
 
 SMALL = Plan(
     "small",

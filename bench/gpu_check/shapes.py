@@ -134,3 +134,7 @@ def resnet50(batch: int) -> list[Shape]:
     return [
         Convolution(f"ResNet-50, batch {batch}", batch, *layer) for layer in dict.fromkeys(layers)
     ]
+
+
+def every_shape() -> list[Shape]:
+    return [*ftuner(), *resnet50(1), *resnet50(16)]
