@@ -23,7 +23,7 @@ class Settings:
     seeds: int
     tasks: int = 12
     threads: int = 2
-    live_runs: int = 3
+    live_runs: int = 6
 
 
 FULL = Settings(

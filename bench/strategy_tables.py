@@ -33,7 +33,6 @@ PARTS = {
     "foresee": "foresee rounds",
     "runners-up": "runners-up",
     "siblings": "siblings",
-    "bonus": "evolution's bonus for novelty",
     "playoffs": "playoffs",
 }
 
@@ -200,9 +199,12 @@ def live_table(results: Results, checks: dict[Variant, list[Row]]) -> str:
     }
 
     def cell(form: str, values: Callable[[Row], list[float]], variant: Variant) -> str:
-        found = ", ".join(f"{x:{form}}" for row in checks[variant] for x in values(row))
-        replayed = values(results.replays[variant])
-        return f"{found} ({min(replayed):{form}}-{max(replayed):{form}})"
+        found = [x for row in checks[variant] for x in values(row)]
+        both = (found, values(results.replays[variant]))
+        live, replayed = (
+            "-".join(dict.fromkeys(f"{end(x):{form}}" for end in (min, max))) for x in both
+        )
+        return f"{live} ({replayed})"
 
     lines = [
         [f"`{variant.name}`", *(cell(*column, variant) for column in columns.values())]
@@ -211,17 +213,18 @@ def live_table(results: Results, checks: dict[Variant, list[Row]]) -> str:
     return table([results.title, *columns], lines)
 
 
-def live_sooner(checks: dict[Variant, list[Row]]) -> str:
+def live_sooner_table(results: Results, checks: dict[Variant, list[Row]]) -> str:
     ansor, family = (
         [curve for row in checks[Variant(name)] for curve in runs_of(row)]
         for name in ("ansor", "family")
     )
     times = (
-        f"{seeds.sooner(ansor, family, share).value:.2f}"
-        f"{'' if seeds.reaches(ansor, family, share) else '†'} for {share:.0%}"
+        f"{seeds.sooner(ansor, family, share):.2f}{'' if seeds.reaches(ansor, family, share) else '†'}"
         for share in SHARES
     )
-    return f"In these, which are too few for an interval, `family` is sooner by {', '.join(times)}."
+    final = seeds.final_speed(family) / seeds.final_speed(ansor)
+    header = ["Live", *(f"To {share:.0%}" for share in SHARES), "Final speed / Ansor's"]
+    return table(header, [[results.title, *times, f"{final:.3f}"]])
 
 
 def accuracy_table(everything: list[Results]) -> str:
@@ -251,9 +254,11 @@ def sections(everything: list[Results], checks: dict[Variant, list[Row]]) -> lis
         conditions_table(everything),
         f"`auto` for up to {AUTO_SECONDS} s, and its speed without one part over that with all:",
         parts_table(everything),
-        "Live runs of each, in the whole space, with the range of the replays in brackets:",
+        f"The range of {len(checks[AUTO])} live runs of each, in the whole space, with that of the "
+        "replays in brackets:",
         live_table(everything[0], checks),
-        live_sooner(checks),
+        "How many times sooner `family` is in those. So few seeds make the intervals too narrow.",
+        live_sooner_table(everything[0], checks),
     ]
     return [
         Section("strategies", "Replayed searches", "\n".join(p.rstrip() + "\n" for p in parts)),

@@ -34,8 +34,7 @@ typedef struct {
 static const struct {
     const char *name;
     RoundPart part;
-} ROUND_PARTS[] = {
-    {"siblings", PART_SIBLINGS}, {"runners-up", PART_RUNNERS_UP}, {"bonus", PART_BONUS}};
+} ROUND_PARTS[] = {{"siblings", PART_SIBLINGS}, {"runners-up", PART_RUNNERS_UP}};
 
 static bool leave_out(Replay *replay, const char *name) {
     Strategy *strategy = &replay->strategy;

@@ -11,7 +11,6 @@ typedef struct Search Search; // search.h
 typedef enum {
     PART_SIBLINGS = 1 << 0,
     PART_RUNNERS_UP = 1 << 1,
-    PART_BONUS = 1 << 2, // evolve.c describes it
 } RoundPart;
 
 // The schedules of one round, which a strategy chooses.
