@@ -218,13 +218,12 @@ def live_sooner_table(results: Results, checks: dict[Variant, list[Row]]) -> str
         [curve for row in checks[Variant(name)] for curve in runs_of(row)]
         for name in ("ansor", "family")
     )
-    times = (
-        f"{seeds.sooner(ansor, family, share):.2f}{'' if seeds.reaches(ansor, family, share) else '†'}"
-        for share in SHARES
-    )
+    marks = ("" if seeds.reaches(ansor, family, share) else "†" for share in SHARES)
+    times = [f"{seeds.sooner(ansor, family, share):.2f}" for share in SHARES]
+    cells = [time + mark for time, mark in zip(times, marks, strict=True)]
     final = seeds.final_speed(family) / seeds.final_speed(ansor)
     header = ["Live", *(f"To {share:.0%}" for share in SHARES), "Final speed / Ansor's"]
-    return table(header, [[results.title, *times, f"{final:.3f}"]])
+    return table(header, [[results.title, *cells, f"{final:.3f}"]])
 
 
 def accuracy_table(everything: list[Results]) -> str:
